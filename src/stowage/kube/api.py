@@ -1,0 +1,157 @@
+"""Requests to the API server: JSON in, bytes out, so that each caller decodes only what it reads."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from http import HTTPStatus
+from pathlib import Path
+from typing import Self
+
+import aiohttp
+import msgspec
+
+from stowage.kube.credentials import Credentials
+from stowage.model.errors import ClusterError
+
+JSON = "application/json"
+MERGE_PATCH = "application/merge-patch+json"
+STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+
+_TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=10)
+_ATTEMPTS = 5
+_LONGEST_PAUSE = 10.0
+
+Query = Mapping[str, str]
+
+
+class ApiError(ClusterError):
+    """A request failed. `status` is 0 when no reply came, so the request may have taken effect."""
+
+    def __init__(self, status: int, problem: str, hint: str = "") -> None:
+        super().__init__(problem, hint)
+        self.status = status
+
+    @property
+    def gone(self) -> bool:
+        return self.status == HTTPStatus.NOT_FOUND
+
+    @property
+    def conflict(self) -> bool:
+        return self.status == HTTPStatus.CONFLICT
+
+
+class Status(msgspec.Struct):
+    code: int = 0
+    message: str = ""
+
+
+class Api:
+    """A connection to one cluster. Use it as an async context manager."""
+
+    def __init__(self, kubeconfig: Path | None = None, context: str | None = None) -> None:
+        self._credentials = Credentials(kubeconfig, context)
+
+    async def __aenter__(self) -> Self:
+        await self._credentials.endpoint()
+        self._session = aiohttp.ClientSession(
+            # Callers limit their own concurrency; a shared limit would queue lease renewals behind binds.
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"Accept": JSON, "Accept-Encoding": "identity", "User-Agent": "stowage"},
+            read_bufsize=1 << 20,
+        )
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    async def get(self, path: str, query: Query | None = None) -> bytes:
+        return await self._read("GET", path, query)
+
+    async def create(self, path: str, body: object) -> bytes:
+        return await self._read("POST", path, body=body)
+
+    async def replace(self, path: str, body: object) -> bytes:
+        return await self._read("PUT", path, body=body)
+
+    async def patch(self, path: str, body: object, content_type: str = MERGE_PATCH) -> bytes:
+        return await self._read("PATCH", path, body=body, content_type=content_type)
+
+    async def delete(self, path: str, options: object = None) -> bytes:
+        return await self._read("DELETE", path, body=options)
+
+    async def stream(self, path: str, query: Query, seconds: float) -> AsyncGenerator[list[bytes], None]:
+        """Yield a reply's lines, in the batches in which they arrive."""
+        timeout = aiohttp.ClientTimeout(total=seconds, sock_connect=_TIMEOUT.sock_connect)
+        async with self._open("GET", path, query, None, JSON, timeout) as response:
+            partial = b""
+            async for chunk in response.content.iter_any():
+                *lines, partial = (partial + chunk).split(b"\n")
+                yield lines
+
+    async def _read(
+        self,
+        method: str,
+        path: str,
+        query: Query | None = None,
+        body: object = None,
+        content_type: str = JSON,
+    ) -> bytes:
+        async with self._open(method, path, query, body, content_type, _TIMEOUT) as response:
+            return await response.read()
+
+    @asynccontextmanager
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        query: Query | None,
+        body: object,
+        content_type: str,
+        limits: aiohttp.ClientTimeout,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Send a request, repeating it only when the server says that it did nothing."""
+        data = None if body is None else msgspec.json.encode(body)
+        for attempt in range(1, _ATTEMPTS + 1):
+            endpoint = await self._credentials.endpoint()
+            headers = {"Content-Type": content_type}
+            if endpoint.authorization:
+                headers["Authorization"] = endpoint.authorization
+            try:
+                async with self._session.request(
+                    method,
+                    endpoint.url + path,
+                    params=query,
+                    data=data,
+                    headers=headers,
+                    timeout=limits,
+                    ssl=endpoint.tls,
+                    server_hostname=endpoint.server_name,
+                    proxy=endpoint.proxy,
+                ) as response:
+                    if response.ok:
+                        yield response
+                        return
+                    refusal = _refusal(method, path, response.status, await response.read())
+                    pause = response.headers.get("Retry-After", "")
+            except (aiohttp.ClientError, TimeoutError) as error:
+                raise ApiError(
+                    0,
+                    f"the API server at {endpoint.url} did not answer: {str(error) or 'timed out'}",
+                    "check that `kubectl get nodes` works with the same kubeconfig and context.",
+                ) from error
+            if refusal.status == HTTPStatus.UNAUTHORIZED and attempt == 1:
+                self._credentials.reject(endpoint)
+            elif refusal.status == HTTPStatus.TOO_MANY_REQUESTS and pause.isdecimal() and attempt < _ATTEMPTS:
+                await asyncio.sleep(min(int(pause), _LONGEST_PAUSE))
+            else:
+                raise refusal
+
+
+def _refusal(method: str, path: str, status: int, reply: bytes) -> ApiError:
+    try:
+        message = msgspec.json.decode(reply, type=Status).message
+    except msgspec.DecodeError:
+        message = reply[:200].decode(errors="replace").strip()
+    hint = "grant this permission to the account in use." if status == HTTPStatus.FORBIDDEN else ""
+    return ApiError(status, f"{method} {path} failed with {status}: {message}", hint)

@@ -1,0 +1,103 @@
+"""Find the API server and the credentials for it, as kubectl does."""
+
+import asyncio
+import os
+import ssl
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from stowage.model.errors import ClusterError, InputError
+
+# Service account tokens rotate on disk, and an exec plug-in should not run once a request.
+_TOKEN_MAX_AGE = 60.0
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    url: str
+    tls: ssl.SSLContext
+    server_name: str | None
+    proxy: str | None
+    authorization: str | None
+
+
+class Credentials:
+    """The endpoint of a kubeconfig context or, inside a pod with no kubeconfig, of its own cluster."""
+
+    def __init__(self, kubeconfig: Path | None = None, context: str | None = None) -> None:
+        self._paths = str(kubeconfig or os.environ.get("KUBECONFIG") or Path.home() / ".kube/config")
+        self._named = kubeconfig is not None
+        self._context = context
+        self._loader: Any = None
+        self._endpoint: Endpoint | None = None
+        self._tls: dict[tuple[object, ...], ssl.SSLContext] = {}
+        self._fresh_until = 0.0
+        self._refreshing = asyncio.Lock()
+
+    async def endpoint(self) -> Endpoint:
+        if self._endpoint is None or time.monotonic() >= self._fresh_until:
+            async with self._refreshing:
+                if self._endpoint is None or time.monotonic() >= self._fresh_until:
+                    self._endpoint = await self._load()
+                    self._fresh_until = time.monotonic() + _TOKEN_MAX_AGE
+        return self._endpoint
+
+    def reject(self, endpoint: Endpoint) -> None:
+        """Start afresh, because the server did not accept this endpoint's credentials."""
+        if endpoint is self._endpoint:
+            self._endpoint = self._loader = None
+
+    async def _load(self) -> Endpoint:
+        # Imported here because it takes most of a second.
+        from kubernetes_asyncio import client, config
+
+        found = client.Configuration()
+        has_kubeconfig = any(map(_is_file, self._paths.split(os.pathsep)))
+        if not has_kubeconfig and (self._named or "KUBERNETES_SERVICE_HOST" not in os.environ):
+            raise InputError(
+                f"{self._paths}: there is no kubeconfig here.",
+                "name one with --kubeconfig or KUBECONFIG. `stowage plan -f FILE` needs no cluster.",
+            )
+        try:
+            if not has_kubeconfig:
+                config.load_incluster_config(found, try_refresh_token=False)
+            elif self._loader is not None:
+                await self._loader.load_and_set(found)
+            else:
+                self._loader = await config.load_kube_config(
+                    self._paths, self._context, found, persist_config=False
+                )
+            return Endpoint(
+                url=found.host,
+                tls=self._tls_context(found),
+                server_name=found.tls_server_name,
+                proxy=found.proxy,
+                authorization=found.api_key.get("BearerToken", "").strip() or None,
+            )
+        except Exception as error:  # The loader has no one error type, and runs the user's plug-ins.
+            first_use = not self._fresh_until
+            raise (InputError if first_use else ClusterError)(
+                f"{self._paths}: the credentials cannot be loaded: {' '.join(str(error).split())}",
+                "check that `kubectl get nodes` works with the same kubeconfig and context.",
+            ) from error
+
+    def _tls_context(self, found: Any) -> ssl.SSLContext:
+        # Connections are pooled by context, so keep it for as long as its files are the same.
+        key = (found.ssl_ca_cert, found.cert_file, found.key_file, found.verify_ssl)
+        if key not in self._tls:
+            tls = ssl.create_default_context(cafile=found.ssl_ca_cert)
+            # Python 3.13's strict mode refuses the authorities of many older clusters.
+            tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+            if found.cert_file:
+                tls.load_cert_chain(found.cert_file, found.key_file)
+            if not found.verify_ssl:
+                tls.check_hostname = False
+                tls.verify_mode = ssl.CERT_NONE
+            self._tls = {key: tls}
+        return self._tls[key]
+
+
+def _is_file(path: str) -> bool:
+    return bool(path) and Path(path).expanduser().is_file()

@@ -1,0 +1,25 @@
+"""Failures that are reported as one message, never as a traceback."""
+
+
+class StowageError(Exception):
+    """What went wrong and, where we know, what to do about it."""
+
+    def __init__(self, problem: str, hint: str = "") -> None:
+        super().__init__(problem, hint)
+        self.problem = problem
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return f"{self.problem}\nhint: {self.hint}" if self.hint else self.problem
+
+
+class InputError(StowageError):
+    """A file, flag or configuration value is wrong. The problem starts with where."""
+
+
+class ClusterError(StowageError):
+    """The API server could not be reached, or refused a request."""
+
+
+class CloudError(StowageError):
+    """The cloud could not be reached, or refused a request."""

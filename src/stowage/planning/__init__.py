@@ -1,0 +1,1 @@
+"""Pure decisions over the engine, one to a module."""

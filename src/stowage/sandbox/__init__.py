@@ -1,0 +1,1 @@
+"""A local cluster: a real control plane, with simulated nodes, device plugin and cloud."""
