@@ -70,7 +70,7 @@ class Credentials:
                     self._paths, self._context, found, persist_config=False
                 )
             return Endpoint(
-                url=found.host,
+                url=str(found.host),
                 tls=self._tls_context(found),
                 server_name=found.tls_server_name,
                 proxy=found.proxy,

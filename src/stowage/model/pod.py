@@ -1,0 +1,107 @@
+"""Pods, and the room that they take or are promised."""
+
+from enum import StrEnum
+
+from stowage.model.selectors import Labels, Selector
+from stowage.model.shape import Shape
+from stowage.model.value import Value
+
+
+class Grant(Value, frozen=True):
+    """One container's share of one card."""
+
+    container: str
+    device: str
+    memory_mib: int
+    cores: int
+    transient: bool = False
+
+
+class Pod(Value, frozen=True):
+    namespace: str
+    name: str
+    uid: str
+    shape: Shape
+    labels: Labels = {}
+    scheduler: str = ""
+    priority: int = 0
+    may_preempt: bool = True
+    created: float = 0.0
+    # Its controller, as `Kind/name`.
+    owner: str = ""
+    # Its persistent volume claims, by name.
+    claims: tuple[str, ...] = ()
+    gated: bool = False
+    terminating: bool = False
+    # It exists because its node does, so it neither keeps the node nor moves off it.
+    daemon: bool = False
+    # The node on which pods are being preempted for it.
+    nominated: str = ""
+    # Why we must not bind it: it needs something that we cannot honour.
+    unsupported: str = ""
+    # Why it must not be evicted to save a node.
+    pinned_because: str = ""
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def queue_order(self) -> tuple[int, float, str, str]:
+        return -self.priority, self.created, self.namespace, self.name
+
+
+class Placement(Value, frozen=True):
+    """A pod on a node. It has no grants if it needs no cards, or if nobody recorded which it has."""
+
+    pod: Pod
+    node: str
+    grants: tuple[Grant, ...] = ()
+
+
+class Purpose(StrEnum):
+    BIND = "Bind"
+    PROMISE = "Promise"
+    NOMINATION = "Nomination"
+    MOVE = "Move"
+
+
+# A pod's UID or, since an evicted pod returns with a new one, its namespace, controller and shape.
+Claimant = str | tuple[str, str, Shape]
+
+
+class Hold(Value, frozen=True):
+    """Room on particular cards that is kept for a pod, at that pod's priority."""
+
+    placement: Placement
+    purpose: Purpose
+    expires: float = float("inf")
+
+    @property
+    def id(self) -> str:
+        return f"{self.purpose}/{self.placement.pod.uid}"
+
+    @property
+    def claimant(self) -> Claimant:
+        pod = self.placement.pod
+        return (pod.namespace, pod.owner, pod.shape) if self.purpose is Purpose.MOVE else pod.uid
+
+
+class Unit(Value, frozen=True):
+    """Pods that are placed together: at least `minimum` of them, or none."""
+
+    pods: tuple[Pod, ...]
+    minimum: int = 1
+
+
+class Budget(Value, frozen=True):
+    """How many more of some pods may be disrupted."""
+
+    namespace: str
+    name: str
+    selector: Selector
+    allowed: int
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"

@@ -1,0 +1,133 @@
+"""The part of a pod that decides where it can go. Work is done once a shape, not once a pod."""
+
+import hashlib
+from enum import StrEnum
+from functools import lru_cache
+
+import msgspec
+
+from stowage.model.selectors import PodQuery, Selector, Toleration
+from stowage.model.value import Key, Value
+
+
+class DeviceRequest(Key, frozen=True):
+    """What one container asks for on each of `count` distinct cards.
+
+    Memory is `memory_mib`, or else `memory_percent` of the card. A `transient` request is an init
+    container's: it ends before the containers after it start.
+    """
+
+    container: str
+    vendor: str
+    count: int = 1
+    memory_mib: int = 0
+    memory_percent: int = 0
+    cores: int = 0
+    transient: bool = False
+
+    @property
+    def whole(self) -> bool:
+        return self.memory_percent == 100 and self.cores == 100
+
+
+class CardOrder(StrEnum):
+    """Which of a node's cards to take, among those that fit."""
+
+    COMPACT = "compact"
+    BINPACK = "binpack"
+    SPREAD = "spread"
+    TOPOLOGY = "topology"
+
+
+class CardWishes(Key, frozen=True):
+    """Which cards a pod accepts and prefers. Models are upper-case and match as substrings."""
+
+    models: tuple[str, ...] = ()
+    not_models: tuple[str, ...] = ()
+    ids: tuple[str, ...] = ()
+    not_ids: tuple[str, ...] = ()
+    modes: str | None = None
+    same_numa: bool = False
+    alone: bool = False
+    order: CardOrder | None = None
+    # The weights of shares, cores and memory in a card's load.
+    load_weights: tuple[int, int, int] = (1, 1, 1)
+
+
+class Policy(StrEnum):
+    """Which node to take, among those that fit."""
+
+    COMPACT = "compact"
+    BINPACK = "binpack"
+    SPREAD = "spread"
+
+
+class Demand(Key, frozen=True):
+    """What a pod takes from a node. Whether it fits depends on that node alone."""
+
+    resources: tuple[tuple[str, int], ...] = ()
+    devices: tuple[DeviceRequest, ...] = ()
+    wishes: CardWishes = CardWishes()
+    policy: Policy | None = None
+
+    def amount(self, resource: str) -> int:
+        return next((amount for name, amount in self.resources if name == resource), 0)
+
+
+class Preference(Value, frozen=True):
+    weight: int
+    selector: Selector
+
+
+class HostPort(Value, frozen=True):
+    """An empty address means all of the node's."""
+
+    port: int
+    protocol: str = "TCP"
+    address: str = ""
+
+
+class PeerTerm(Key, frozen=True):
+    """Be near to these pods or, if it `repels`, away from them. A weight of 0 makes it a requirement."""
+
+    pods: PodQuery
+    topology_key: str
+    repels: bool = False
+    weight: int = 0
+
+
+class Spread(Key, frozen=True):
+    pods: PodQuery
+    topology_key: str
+    max_skew: int = 1
+    required: bool = True
+    min_domains: int = 1
+    honours_affinity: bool = True
+    honours_taints: bool = False
+
+
+class Constraints(Key, frozen=True):
+    """Where a pod may go, and where it would rather."""
+
+    # A node must match one of these.
+    nodes: tuple[Selector, ...] = ((),)
+    preferred_nodes: tuple[Preference, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    host_ports: tuple[HostPort, ...] = ()
+    peers: tuple[PeerTerm, ...] = ()
+    spreads: tuple[Spread, ...] = ()
+
+
+class Shape(Key, frozen=True):
+    demand: Demand = Demand()
+    constraints: Constraints = Constraints()
+
+    @property
+    def digest(self) -> str:
+        """A name for the shape that is the same in every process."""
+        return _digest(self)
+
+
+@lru_cache(maxsize=1 << 14)
+def _digest(shape: Shape) -> str:
+    return hashlib.blake2b(msgspec.json.encode(shape), digest_size=8).hexdigest()
