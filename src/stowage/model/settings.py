@@ -1,0 +1,25 @@
+"""The operator's choices that decisions depend on."""
+
+from stowage.model.selectors import Selector
+from stowage.model.shape import CardOrder, Policy
+from stowage.model.value import Value
+
+
+class Weights(Value, frozen=True):
+    """How much each score counts, once scaled to 0..100."""
+
+    packing: float = 1
+    node_affinity: float = 2
+    pod_affinity: float = 2
+    topology_spread: float = 2
+    taint_toleration: float = 3
+
+
+class Settings(Value, frozen=True):
+    policy: Policy = Policy.COMPACT
+    card_order: CardOrder = CardOrder.COMPACT
+    weights: Weights = Weights()
+    # The nodes that may be used at all.
+    nodes: Selector = ()
+    # Another scheduler places the pods. We only predict it, so we can promise and preempt nothing.
+    predicting: bool = False
