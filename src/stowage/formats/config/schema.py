@@ -1,0 +1,104 @@
+"""The configuration's sections and their defaults."""
+
+from typing import Any, Literal
+
+from stowage.model.selectors import Taint
+from stowage.model.settings import Weights
+from stowage.model.value import Value
+
+PolicyName = Literal["compact", "binpack", "spread", "hami"]
+
+
+class SchedulerConfig(Value, frozen=True):
+    names: tuple[str, ...] = ("stowage",)
+    policy: PolicyName = "compact"
+    weights: Weights = Weights()
+    node_selector: dict[str, str] = {}
+
+
+class ScaleDownConfig(Value, frozen=True):
+    enabled: bool = True
+    # In seconds.
+    unneeded_for: float = 600
+
+
+class AutoscalerConfig(Value, frozen=True):
+    scheduler_names: tuple[str, ...] = ("stowage",)
+    paused: bool = False
+    scale_down: ScaleDownConfig = ScaleDownConfig()
+
+
+class RebalancerConfig(Value, frozen=True):
+    defragment: bool = False
+
+
+class CapacityConfig(Value, frozen=True):
+    pool_label: str = ""
+
+
+class CloudConfig(Value, frozen=True):
+    provider: str = ""
+    # The provider's own block, which the provider checks.
+    options: dict[str, Any] = {}
+
+
+class HamiConfig(Value, frozen=True):
+    """What HAMi's scheduler reads from the `nvidia` section of its device-config.yaml."""
+
+    resource_count_name: str = "nvidia.com/gpu"
+    resource_memory_name: str = "nvidia.com/gpumem"
+    resource_memory_percentage_name: str = "nvidia.com/gpumem-percentage"
+    resource_core_name: str = "nvidia.com/gpucores"
+    resource_priority_name: str = "nvidia.com/priority"
+    default_memory: int = 0
+    default_cores: int = 0
+    default_gpu_num: int = 1
+    memory_factor: int = 1
+    overwrite_env: bool = False
+    gpu_core_policy: str = "default"
+    runtime_class_name: str = ""
+
+
+class GpusConfig(Value, frozen=True):
+    count: int | None = None
+    model: str | None = None
+    memory_mib: int | None = None
+    shares: int | None = None
+
+
+class TemplateConfig(Value, frozen=True):
+    """What a new node will look like. What is left unset is learned from the group's real nodes."""
+
+    allocatable: dict[str, int] = {}
+    gpus: GpusConfig | None = None
+    labels: dict[str, str] = {}
+    taints: tuple[Taint, ...] = ()
+
+
+class GroupConfig(Value, frozen=True):
+    name: str
+    max: int
+    id: str = ""
+    min: int = 0
+    price_per_hour: float | None = None
+    priority: int = 0
+    spot: bool = False
+    instance_type: str = ""
+    node_selector: dict[str, str] = {}
+    # These two already take the autoscaler's settings into account.
+    paused: bool = False
+    scale_down: ScaleDownConfig = ScaleDownConfig()
+    # What the user wrote, laid over the catalogue.
+    template: TemplateConfig = TemplateConfig()
+    # Only what the user wrote. A real node outranks the catalogue, but not this.
+    explicit: TemplateConfig = TemplateConfig()
+
+
+class Config(Value, frozen=True):
+    scheduler: SchedulerConfig = SchedulerConfig()
+    autoscaler: AutoscalerConfig = AutoscalerConfig()
+    rebalancer: RebalancerConfig = RebalancerConfig()
+    capacity: CapacityConfig = CapacityConfig()
+    cloud: CloudConfig = CloudConfig()
+    hami: HamiConfig = HamiConfig()
+    node_groups: tuple[GroupConfig, ...] = ()
