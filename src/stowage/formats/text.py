@@ -27,16 +27,11 @@ _BYTE_ORDER_MARKS = {
 def read_text(path: Path, limit: int) -> str:
     """All of a file that is small enough to hold."""
     with readable(path), path.open("rb") as stream:
-        data = b"".join(read_chunks(stream, str(path), limit))
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        # What Excel and older Windows editors write unless they are told otherwise.
-        return data.decode("cp1252", errors="replace")
+        return b"".join(read_chunks(stream, str(path), limit)).decode()
 
 
 def read_chunks(stream: BinaryIO, source: str, limit: int) -> Iterator[bytes]:
-    """Unpacked text with LF line endings, as UTF-8. Bytes that are not UTF-8 pass through unchanged."""
+    """Unpacked text with LF line endings, as UTF-8."""
     head, stream = _peek(stream)
     if head.startswith(_GZIP_MAGIC):
         head, stream = _peek(gzip.GzipFile(fileobj=stream))
@@ -51,7 +46,7 @@ def read_chunks(stream: BinaryIO, source: str, limit: int) -> Iterator[bytes]:
         if (size := size + len(chunk)) > limit:
             raise too_large(source, limit)
         # Joining files leaves byte-order marks in the middle too.
-        yield chunk.replace("\ufeff", "").encode(errors="surrogateescape")
+        yield _utf8(chunk.replace("\ufeff", ""))
 
 
 @contextmanager
@@ -88,6 +83,14 @@ def _encoding(head: bytes) -> str:
         case [True, False, True, False]:
             return "utf-16-be"
     return "utf-8"
+
+
+def _utf8(chunk: str) -> bytes:
+    try:
+        return chunk.encode()
+    except UnicodeEncodeError:
+        # Not UTF-8 after all. This is what Excel and older Windows editors write by default.
+        return chunk.encode(errors="surrogateescape").decode("cp1252", errors="replace").encode()
 
 
 def _peek(stream: BinaryIO | gzip.GzipFile) -> tuple[bytes, BinaryIO]:

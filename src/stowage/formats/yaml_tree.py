@@ -79,7 +79,7 @@ class TreeBuilder:
     def _node(self, event: Any, depth: int) -> Node:
         line = self._first_line + event.start_mark.line
         if isinstance(event, yaml.AliasEvent):
-            return self._alias(event.anchor, line, depth)
+            return self._alias(str(event.anchor), line, depth)
         self._check_depth(depth, line)
         if isinstance(event, yaml.ScalarEvent):
             node = Node(line, event.value, plain=event.implicit[0], size=len(event.value) + _NODE_OVERHEAD)

@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+from msgspec import field
+
 from stowage.model.selectors import Taint
 from stowage.model.settings import Weights
 from stowage.model.value import Value
@@ -13,7 +15,7 @@ class SchedulerConfig(Value, frozen=True):
     names: tuple[str, ...] = ("stowage",)
     policy: PolicyName = "compact"
     weights: Weights = Weights()
-    node_selector: dict[str, str] = {}
+    node_selector: dict[str, str] = field(default_factory=dict)
 
 
 class ScaleDownConfig(Value, frozen=True):
@@ -39,7 +41,7 @@ class CapacityConfig(Value, frozen=True):
 class CloudConfig(Value, frozen=True):
     provider: str = ""
     # The provider's own block, which the provider checks.
-    options: dict[str, Any] = {}
+    options: dict[str, Any] = field(default_factory=dict)
 
 
 class HamiConfig(Value, frozen=True):
@@ -69,9 +71,9 @@ class GpusConfig(Value, frozen=True):
 class TemplateConfig(Value, frozen=True):
     """What a new node will look like. What is left unset is learned from the group's real nodes."""
 
-    allocatable: dict[str, int] = {}
+    allocatable: dict[str, int] = field(default_factory=dict)
     gpus: GpusConfig | None = None
-    labels: dict[str, str] = {}
+    labels: dict[str, str] = field(default_factory=dict)
     taints: tuple[Taint, ...] = ()
 
 
@@ -84,7 +86,7 @@ class GroupConfig(Value, frozen=True):
     priority: int = 0
     spot: bool = False
     instance_type: str = ""
-    node_selector: dict[str, str] = {}
+    node_selector: dict[str, str] = field(default_factory=dict)
     # These two already take the autoscaler's settings into account.
     paused: bool = False
     scale_down: ScaleDownConfig = ScaleDownConfig()

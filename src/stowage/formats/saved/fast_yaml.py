@@ -1,0 +1,49 @@
+"""rapidyaml, for the YAML on which it agrees with `yaml_tree`. That is nearly all that kubectl writes."""
+
+import re
+from typing import Any, NoReturn
+
+import msgspec
+
+# It leaves anchors, aliases, tags, merge keys and `~` unresolved. Looking for a single byte is far
+# quicker than a regular expression, so each pattern is tried only when its first byte is there.
+_UNRESOLVED = [
+    (sign, re.compile(re.escape(sign) + rb"(?<![^\s\[{,].)" + rest))
+    for sign, rest in {
+        b"&": rb"[\w-]",
+        b"*": rb"[\w-]",
+        b"!": rb"[\w!<]",
+        b"<": rb"< *:",
+        b"~": rb"[\s,\]}]",
+    }.items()
+]
+# It respells `inf` and `nan` like this.
+_RESPELLED = re.compile(rb'\.(?:inf|nan)"')
+
+
+def _refuse_float(text: str) -> NoReturn:
+    """`.5` has become 0.5 by now, and we want the text as it was written."""
+    raise ValueError(text)
+
+
+class FastParser:
+    def __init__(self) -> None:
+        import ryml  # Takes 50 ms, which small files should not pay.
+
+        self._ryml = ryml
+        self._tree = ryml.Tree()
+        self._decode = msgspec.json.Decoder(float_hook=_refuse_float).decode
+
+    def parse(self, text: bytes) -> Any:
+        """The data, or None if the text needs the careful parser."""
+        if any(sign in text and pattern.search(text) for sign, pattern in _UNRESOLVED):
+            return None
+        self._tree.clear()
+        self._tree.clear_arena()
+        try:
+            self._ryml.parse_in_arena(text, self._tree)
+            json = self._ryml.emit_json(self._tree).encode(errors="surrogateescape")
+            # Decoding also catches the control characters that it fails to escape.
+            return None if _RESPELLED.search(json) else self._decode(json)
+        except (self._ryml.ExceptionBasic, msgspec.DecodeError, UnicodeError):
+            return None
