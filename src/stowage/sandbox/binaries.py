@@ -1,0 +1,78 @@
+"""Find the control plane's programs, and fetch them on first use."""
+
+import os
+import platform
+import shutil
+import sys
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from stowage.model.errors import StowageError
+
+PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl")
+
+_VERSION = "1.34"
+_CHANNEL = "conda-forge"
+_PACKAGES = (f"kubernetes-server {_VERSION}.*", f"kubernetes-client {_VERSION}.*", "etcd")
+_BRING_YOUR_OWN = f"put these programs on PATH: {', '.join(PROGRAMS)}."
+
+
+class Unavailable(StowageError):  # noqa: N818
+    """Nobody publishes the control plane's programs for this platform."""
+
+
+def require_extra(module: str) -> None:
+    if find_spec(module) is None:
+        raise StowageError(
+            f"the sandbox needs Stowage's `sandbox` extra, but {module} is not installed.",
+            "in a checkout of Stowage, run: python -m pip install '.[sandbox]'",
+        )
+
+
+async def find_binaries() -> Mapping[str, Path]:
+    """Say where each of `PROGRAMS` is. Those on PATH win over the fetched ones."""
+    on_path = {name: Path(found) for name in PROGRAMS if (found := shutil.which(name))}
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    prefix = cache / "stowage" / f"kubernetes-{_VERSION}-{platform.machine()}"
+    binaries = {name: on_path.get(name, prefix / "bin" / name) for name in PROGRAMS}
+    if len(on_path) < len(PROGRAMS) and not prefix.exists():
+        await _fetch(prefix)
+    for path in binaries.values():
+        if not path.exists():
+            raise StowageError(f"{path} is missing.", f"delete {prefix} to have it fetched again.")
+    return binaries
+
+
+async def _fetch(prefix: Path) -> None:
+    """Install beside `prefix` and rename, so that it is either whole or absent whatever interrupts us."""
+    require_extra("rattler")
+    from rattler import VirtualPackage, exceptions, install, solve
+
+    print(f"Fetching etcd and Kubernetes {_VERSION} from {_CHANNEL} into {prefix} ...", file=sys.stderr)
+    try:
+        prefix.parent.mkdir(parents=True, exist_ok=True)
+        records = await solve(sources=[_CHANNEL], specs=_PACKAGES, virtual_packages=VirtualPackage.detect())
+        with TemporaryDirectory(".partial", dir=prefix.parent, ignore_cleanup_errors=True) as scratch:
+            staged = Path(scratch) / prefix.name
+            await install(records, staged, alternative_target_prefix=prefix, show_progress=False)
+            _publish(staged, prefix)
+    except exceptions.SolverError as error:
+        raise Unavailable(
+            f"{_CHANNEL} has no Kubernetes control plane for {platform.system()} on {platform.machine()}.",
+            f"use Linux, or {_BRING_YOUR_OWN}",
+        ) from error
+    except Exception as error:  # Rattler's errors share no base class.
+        raise StowageError(
+            f"the control plane could not be fetched from {_CHANNEL}: {' '.join(str(error).split())}",
+            f"check the network and that {prefix.parent} is writable, or {_BRING_YOUR_OWN}",
+        ) from error
+
+
+def _publish(staged: Path, prefix: Path) -> None:
+    try:
+        staged.rename(prefix)
+    except OSError:
+        if not prefix.exists():  # Otherwise another process finished first, and its copy is as good.
+            raise
