@@ -1,0 +1,100 @@
+"""The requests that a node makes, repeated until the API server answers them."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from datetime import UTC, datetime
+from http import HTTPStatus
+
+from stowage.kube.api import STRATEGIC_PATCH, Api, ApiError
+from stowage.sandbox.node.objects import Node, Pod, decode_node, decode_pod, decode_pods
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
+# A burst on a thousand nodes would otherwise open a TLS connection, and a file, for each.
+_CONNECTIONS = 32
+_NODES = "/api/v1/nodes"
+
+Json = Mapping[str, object]
+
+
+def timestamp() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+class Client:
+    """An object that is gone reads as None, and a write to it does nothing."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._connections = asyncio.Semaphore(_CONNECTIONS)
+
+    async def node(self, name: str) -> Node | None:
+        reply = await self._persist(lambda: self._api.get(f"{_NODES}/{name}"))
+        return None if reply is None else decode_node(reply)
+
+    async def pod(self, key: str) -> Pod | None:
+        reply = await self._persist(lambda: self._api.get(_pod_path(key)))
+        return None if reply is None else decode_pod(reply)
+
+    async def pods_on(self, node: str) -> tuple[Pod, ...]:
+        query = {"fieldSelector": f"spec.nodeName={node}"}
+        reply = await self._persist(lambda: self._api.get("/api/v1/pods", query))
+        return () if reply is None else decode_pods(reply).items
+
+    async def is_live(self, pod: Pod) -> bool:
+        """Whether this very pod still exists and has not finished. Its name may have passed to another."""
+        current = await self.pod(pod.key)
+        return current is not None and current.metadata.uid == pod.metadata.uid and not current.finished
+
+    async def annotate_pod(self, pod: Pod, annotations: Json) -> None:
+        await self._patch_pod(pod, "", {"metadata": {"uid": pod.metadata.uid, "annotations": annotations}})
+
+    async def set_pod_status(self, pod: Pod, status: Json) -> None:
+        await self._patch_pod(pod, "/status", {"metadata": {"uid": pod.metadata.uid}, "status": status})
+
+    async def delete_pod(self, pod: Pod) -> None:
+        options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.metadata.uid}}
+        await self._persist(lambda: self._api.delete(_pod_path(pod.key), options), HTTPStatus.CONFLICT)
+
+    async def create_node(self, manifest: Json) -> None:
+        await self._persist(lambda: self._api.create(_NODES, manifest), HTTPStatus.CONFLICT)
+
+    async def patch_node(self, name: str, patch: Json) -> bool:
+        """False if the node is gone, or the patch names a resource version that it has left behind."""
+        # This subresource takes annotations as well as the status.
+        path = f"{_NODES}/{name}/status"
+        reply = await self._persist(
+            lambda: self._api.patch(path, patch, STRATEGIC_PATCH), HTTPStatus.CONFLICT
+        )
+        return reply is not None
+
+    async def delete_node(self, name: str) -> None:
+        await self._persist(lambda: self._api.delete(f"{_NODES}/{name}"))
+
+    async def _patch_pod(self, pod: Pod, subresource: str, patch: Json) -> None:
+        try:
+            await self._persist(
+                lambda: self._api.patch(_pod_path(pod.key) + subresource, patch, STRATEGIC_PATCH)
+            )
+        except ApiError:
+            if await self.is_live(pod):
+                raise
+
+    async def _persist(self, request: Callable[[], Awaitable[bytes]], *harmless: HTTPStatus) -> bytes | None:
+        """Return the reply, or None if it is 404 or one of the `harmless` refusals."""
+        pause = _FIRST_PAUSE
+        while True:
+            try:
+                async with self._connections:
+                    return await request()
+            except ApiError as error:
+                if error.gone or error.status in harmless:
+                    return None
+                if 400 <= error.status < 500 and error.status != HTTPStatus.TOO_MANY_REQUESTS:
+                    raise
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, _LONGEST_PAUSE)
+
+
+def _pod_path(key: str) -> str:
+    namespace, _, name = key.partition("/")
+    return f"/api/v1/namespaces/{namespace}/pods/{name}"

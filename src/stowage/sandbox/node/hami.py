@@ -1,0 +1,148 @@
+"""HAMi's resources and annotations, as its NVIDIA device plugin understands them."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Self
+
+import msgspec
+
+from stowage.sandbox.node.objects import Container
+from stowage.sandbox.node.quantity import parse_quantity
+
+GPU = "nvidia.com/gpu"
+MEMORY = "nvidia.com/gpumem"
+MEMORY_PERCENT = "nvidia.com/gpumem-percentage"
+CORES = "nvidia.com/gpucores"
+
+REGISTER = "hami.io/node-nvidia-register"
+LOCK = "hami.io/mutex.lock"
+
+ASSIGNED_NODE = "hami.io/vgpu-node"
+ALLOCATED = "hami.io/vgpu-devices-allocated"
+TO_ALLOCATE = "hami.io/vgpu-devices-to-allocate"
+BIND_PHASE = "hami.io/bind-phase"
+BIND_TIME = "hami.io/bind-time"
+POD_ANNOTATIONS = frozenset({ASSIGNED_NODE, ALLOCATED, TO_ALLOCATE, BIND_PHASE, BIND_TIME})
+
+VENDOR = "NVIDIA"
+ALL = 100
+
+
+class AllocationError(Exception):
+    """The pod cannot be given the cards that it came for."""
+
+
+class Card(msgspec.Struct, frozen=True, omit_defaults=True):
+    id: str
+    index: int = 0
+    count: int = 0
+    devmem: int = 0
+    devcore: int = 0
+    type: str = ""
+    mode: str = ""
+    health: bool = False
+
+
+@dataclass(frozen=True)
+class Grant:
+    """One container's share of one card."""
+
+    card: str
+    memory_mib: int
+    cores: int
+
+
+# The grants of each container, init containers first.
+Rows = list[list[Grant]]
+
+
+@dataclass(frozen=True)
+class Ask:
+    """A container's GPU limits. None is a limit that was left out."""
+
+    cards: int | None
+    memory_mib: int | None
+    memory_percent: int | None
+    cores: int | None
+
+    @classmethod
+    def of(cls, container: Container) -> Self:
+        limits = container.resources.limits
+        names = (GPU, MEMORY, MEMORY_PERCENT, CORES)
+        return cls(*(int(parse_quantity(limits[name])) if name in limits else None for name in names))
+
+    @property
+    def wants_gpu(self) -> bool:
+        if self.cards is not None:
+            return self.cards > 0
+        return any((self.memory_mib, self.memory_percent, self.cores))
+
+    @property
+    def fractional(self) -> bool:
+        percentages = (self.memory_percent or ALL, self.cores or ALL)
+        return self.wants_gpu and (bool(self.memory_mib) or min(percentages) < ALL)
+
+    def share_of(self, card: Card) -> Grant:
+        """What the container should get on this card, once HAMi's defaults are filled in."""
+        memory_mib = self.memory_mib or card.devmem * min(self.memory_percent or ALL, ALL) // ALL
+        exclusive = self.memory_mib is None if self.memory_percent is None else self.memory_percent == ALL
+        default_cores = ALL if exclusive else 0
+        return Grant(card.id, memory_mib, default_cores if self.cores is None else min(self.cores, ALL))
+
+
+def decode_cards(text: str) -> list[Card]:
+    try:
+        if text.startswith("["):
+            return msgspec.json.decode(text, type=list[Card])
+        return [_decode_legacy_card(entry) for entry in text.split(":") if entry]
+    except (ValueError, msgspec.DecodeError) as error:
+        raise AllocationError(f"the node's {REGISTER} cannot be read: {error}") from error
+
+
+def _decode_legacy_card(entry: str) -> Card:
+    match entry.split(","):
+        case [uuid, slots, memory, cores, _model, _numa, health, *newer] if len(newer) in (0, 2):
+            healthy = health.lower() in ("true", "t", "1")
+            return Card(uuid, count=int(slots), devmem=int(memory), devcore=int(cores), health=healthy)
+    raise ValueError(f"{entry!r} has neither 7 nor 9 fields")
+
+
+def decode_rows(text: str, containers: int) -> Rows:
+    """Read a device list as one row a container. Only empty rows at its end may be missing or spare."""
+    rows = [[_decode_grant(entry) for entry in row.split(":") if "," in entry] for row in text.split(";")]
+    if any(rows[containers:]):
+        raise AllocationError(f"the device list {text!r} has a row beyond the last container")
+    return rows[:containers] + [[] for _ in range(containers - len(rows))]
+
+
+def _decode_grant(entry: str) -> Grant:
+    match entry.split(","):
+        case [uuid, vendor, memory, cores, *_] if (
+            vendor == VENDOR and memory.isdecimal() and cores.isdecimal()
+        ):
+            return Grant(uuid, int(memory), int(cores))
+    raise AllocationError(f"the device {entry!r} is not of the form UUID,{VENDOR},MiB,cores")
+
+
+def encode_rows(rows: Rows) -> str:
+    return "".join(
+        "".join(f"{grant.card},{VENDOR},{grant.memory_mib},{grant.cores}:" for grant in row) + ";"
+        for row in rows
+    )
+
+
+def lock_holder(lock: str | None) -> str | None:
+    """The `namespace/name` in a node lock. A lock from an old HAMi is a bare time, and names nobody."""
+    if lock is None:
+        return None
+    time, *holder = lock.split(",")
+    if len(holder) not in (0, 2) or not _is_rfc3339(time):
+        raise AllocationError(f"the node lock {lock!r} is not of the form TIME,NAMESPACE,POD")
+    return "/".join(holder) if holder and all(holder) else None
+
+
+def _is_rfc3339(time: str) -> bool:
+    try:
+        return "T" in time and datetime.fromisoformat(time).tzinfo is not None
+    except ValueError:
+        return False

@@ -1,0 +1,173 @@
+"""One simulated kubelet for every node in the cluster, fed by one pod watch and one node watch."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Self
+
+import msgspec
+import structlog
+
+from stowage.kube.api import Api
+from stowage.kube.watch import Watch
+from stowage.sandbox.node import status
+from stowage.sandbox.node.admission import Footprint, Refusal, first_refusal
+from stowage.sandbox.node.client import Client
+from stowage.sandbox.node.hami import AllocationError
+from stowage.sandbox.node.objects import Node, Pod, decode_node, decode_pod
+from stowage.sandbox.node.plugin import DevicePlugin, needs_plugin
+from stowage.sandbox.tasks import Tasks
+
+log = structlog.get_logger()
+
+
+@dataclass
+class _Host:
+    """What is known of one node name. A pod may name a node before we have seen it, or after it is gone."""
+
+    plugin: DevicePlugin
+    node: Node | None = None
+    # Both by pod UID.
+    pods: dict[str, Pod] = field(default_factory=dict)
+    admitted: dict[str, Footprint] = field(default_factory=dict)
+    # Waiters are woken in order, so pods are admitted in the order in which they were bound.
+    admitting: asyncio.Lock = field(default_factory=asyncio.Lock)
+    seen: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def has(self, pod: Pod) -> bool:
+        latest = self.pods.get(pod.metadata.uid)
+        return latest is not None and not latest.finished
+
+    def should_start(self, pod: Pod) -> bool:
+        return self.has(pod) and not self.pods[pod.metadata.uid].terminating
+
+    def release(self, uid: str) -> None:
+        self.admitted.pop(uid, None)
+        self.plugin.forget(uid)
+
+
+class Kubelet:
+    """Runs the pods that are bound to any node. Use it as an async context manager.
+
+    `violations` has a line for everything that a correct scheduler would not have caused. `served` lists
+    the node and key of each pod that was given GPUs. The delays may be changed at any time.
+    """
+
+    def __init__(self, api: Api, runs_hami: Callable[[str], bool] = lambda _: False) -> None:
+        self.violations: list[str] = []
+        self.served: list[tuple[str, str]] = []
+        self.allocate_seconds = 0.0
+        self.termination_seconds = 0.0
+        self._api, self._client, self._runs_hami = api, Client(api), runs_hami
+        self._rejections: deque[Refusal] = deque()
+        self._hosts: dict[str, _Host] = {}
+        self._host_of: dict[str, _Host] = {}  # By the UID of a node or a pod.
+        self._tasks = Tasks(on_failure=lambda error: self._report(f"the simulated kubelet broke: {error!r}"))
+
+    async def __aenter__(self) -> Self:
+        bound = {"fieldSelector": "spec.nodeName!="}
+        self._tasks.spawn(Watch(self._api, "/api/v1/nodes", self._node_changed, self._node_gone).run())
+        self._tasks.spawn(Watch(self._api, "/api/v1/pods", self._pod_changed, self._pod_gone, bound).run())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._tasks.close()
+
+    def reject_next(self, count: int = 1, reason: str = "Evicted") -> None:
+        """Fail the next pods before the plugin sees them, as node pressure would. Their locks stay."""
+        self._rejections += [Refusal(reason, "the sandbox was told to reject it")] * count
+
+    def _host(self, name: str) -> _Host:
+        if name not in self._hosts:
+            self._hosts[name] = _Host(DevicePlugin(self._client, name))
+        return self._hosts[name]
+
+    def _node_changed(self, raw: msgspec.Raw) -> None:
+        node = decode_node(raw)
+        host = self._host_of[node.metadata.uid] = self._host(node.metadata.name)
+        host.node = node
+        host.seen.set()
+
+    def _node_gone(self, uid: str) -> None:
+        host = self._host_of.pop(uid, None)
+        if host and host.node and host.node.metadata.uid == uid:
+            host.node = None
+            for pod in host.pods.values():
+                self._tasks.spawn(self._client.delete_pod(pod))
+
+    def _pod_changed(self, raw: msgspec.Raw) -> None:
+        pod = decode_pod(raw)
+        uid = pod.metadata.uid
+        host = self._host_of[uid] = self._host(pod.spec.node_name)
+        before, host.pods[uid] = host.pods.get(uid), pod
+        if pod.finished:
+            host.release(uid)
+        elif before is None:
+            self._welcome(host, pod)
+        if pod.terminating and not (before and before.terminating):
+            self._tasks.spawn(self._terminate(pod))
+
+    def _pod_gone(self, uid: str) -> None:
+        if host := self._host_of.pop(uid, None):
+            del host.pods[uid]
+            host.release(uid)
+
+    def _welcome(self, host: _Host, pod: Pod) -> None:
+        if pod.status.phase != "Pending":
+            host.admitted[pod.metadata.uid] = Footprint.of(pod)
+            return
+        if earlier := host.plugin.expect(pod):
+            self._report(f"{pod.key} was bound to {pod.spec.node_name} before {earlier.key} was served there")
+        self._tasks.spawn(self._admit(host, pod))
+
+    async def _admit(self, host: _Host, pod: Pod) -> None:
+        await host.seen.wait()
+        async with host.admitting:
+            node = host.node or await self._client.node(pod.spec.node_name)
+            if node is None:
+                await self._client.delete_pod(pod)
+            elif not host.should_start(pod):
+                return
+            elif self._rejections:
+                await self._client.set_pod_status(pod, status.failed(self._rejections.popleft()))
+            elif refusal := await self._check(host, node, pod) or await self._give_cards(host, pod):
+                await self._fail(pod, refusal)
+            elif host.has(pod):
+                host.admitted[pod.metadata.uid] = Footprint.of(pod)
+                await self._client.set_pod_status(pod, status.running(pod))
+            else:
+                host.release(pod.metadata.uid)
+
+    async def _check(self, host: _Host, node: Node, pod: Pod) -> Refusal | None:
+        if first_refusal(pod, node, host.admitted.values()) is None:
+            return None
+        # The two watches are not in step, so the scheduler may have seen a newer node than we have.
+        node = await self._client.node(node.metadata.name) or node
+        return first_refusal(pod, node, host.admitted.values())
+
+    async def _give_cards(self, host: _Host, pod: Pod) -> Refusal | None:
+        if needs_plugin(pod):
+            node_name = pod.spec.node_name
+            try:
+                await host.plugin.serve(
+                    pod, delay=self.allocate_seconds, runs_hami=self._runs_hami(node_name)
+                )
+            except AllocationError as error:
+                return Refusal("UnexpectedAdmissionError", str(error))
+            self.served.append((node_name, pod.key))
+        return None
+
+    async def _fail(self, pod: Pod, refusal: Refusal) -> None:
+        # It is no fault of the scheduler's if the pod or its node was taken away while we looked at it.
+        if await self._client.is_live(pod) and await self._client.node(pod.spec.node_name):
+            self._report(f"{pod.key} failed on {pod.spec.node_name} with {refusal.reason}: {refusal.message}")
+            await self._client.set_pod_status(pod, status.failed(refusal))
+
+    async def _terminate(self, pod: Pod) -> None:
+        await asyncio.sleep(self.termination_seconds)
+        await self._client.delete_pod(pod)
+
+    def _report(self, violation: str) -> None:
+        self.violations.append(violation)
+        log.warning(violation)
