@@ -1,0 +1,97 @@
+"""The simulated cloud's instances, each of which starts in the stages that a real GPU node does."""
+
+import asyncio
+import itertools
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import structlog
+
+from stowage.sandbox.machines import Machine, advertising_slots, registering_cards, turning_ready
+from stowage.sandbox.node.client import Client, Json
+from stowage.sandbox.tasks import Tasks
+
+log = structlog.get_logger()
+
+_STAGE_SECONDS = 0.25
+_LONGEST_PREFIX = 50  # A node's name must also fit in its hostname label.
+
+
+@dataclass(frozen=True)
+class Delays:
+    boot: float = 0
+    register: float = 0
+
+
+@dataclass(frozen=True)
+class Instance:
+    machine: Machine
+    node: str
+    stopping: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def provider_id(self) -> str:
+        return f"sandbox:///{self.machine.id}/{self.node}"
+
+    async def survives(self, seconds: float) -> bool:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.stopping.wait(), seconds)
+        return not self.stopping.is_set()
+
+
+class Fleet:
+    def __init__(self, client: Client) -> None:
+        self.instances: dict[str, Instance] = {}  # By node name.
+        self._client = client
+        self._starts: dict[str, asyncio.Task[None]] = {}
+        self._serials: dict[str, Iterator[int]] = {}
+        self._tasks = Tasks(on_failure=lambda error: log.error("a node failed to start", error=str(error)))
+
+    def members(self, machine: Machine) -> list[Instance]:
+        return [instance for instance in self.instances.values() if instance.machine is machine]
+
+    def launch(self, machine: Machine, delays: Delays) -> None:
+        instance = self._add(machine)
+        self._starts[instance.node] = self._tasks.spawn(self._start(instance, delays))
+
+    async def launch_at_once(self, machines: Sequence[Machine]) -> None:
+        """Return when they have all started, with no delays."""
+        starts = [self._tasks.spawn(self._start(self._add(machine), Delays())) for machine in machines]
+        await asyncio.gather(*starts)
+
+    async def terminate(self, nodes: Collection[str]) -> None:
+        for node in nodes:
+            self.instances.pop(node).stopping.set()
+        for node in nodes:
+            # Cancelling instead would let a registration that is on its way land after the deletion.
+            if start := self._starts.pop(node, None):
+                await asyncio.wait([start])
+            await self._client.delete_node(node)
+
+    async def close(self) -> None:
+        await self._tasks.close()
+
+    def _add(self, machine: Machine) -> Instance:
+        words = re.findall("[a-z0-9]+", (machine.name or machine.id).lower()[:_LONGEST_PREFIX])
+        prefix = "-".join(words) or "node"
+        node = f"{prefix}-{next(self._serials.setdefault(prefix, itertools.count(1)))}"
+        self.instances[node] = Instance(machine, node)
+        return self.instances[node]
+
+    async def _start(self, instance: Instance, delays: Delays) -> None:
+        if await instance.survives(delays.boot):
+            await self._client.create_node(instance.machine.new_node(instance.node, instance.provider_id))
+        for seconds, patch in _stages(instance.machine, delays):
+            if await instance.survives(seconds):
+                await self._client.patch_node(instance.node, patch)
+
+
+def _stages(machine: Machine, delays: Delays) -> Iterator[tuple[float, Json]]:
+    pause = min(_STAGE_SECONDS, delays.register)
+    yield pause, turning_ready()
+    if machine.gpus:
+        yield pause, advertising_slots(machine.gpus)
+        if machine.runs_hami:
+            yield delays.register, registering_cards(machine.gpus)
