@@ -1,0 +1,69 @@
+"""Fixtures for tests against a real control plane."""
+
+import os
+from collections.abc import AsyncIterator, Generator, Mapping
+from contextlib import AsyncExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import pytest
+
+from stowage.formats.config import parse_config
+from stowage.sandbox.binaries import Unavailable, find_binaries
+from stowage.sandbox.cluster import Sandbox
+from stowage.sandbox.machines import machines_of
+
+pytest.register_assert_rewrite("tests.integration.harness")
+
+_SHORT_DELAYS = {"boot_seconds": 0.3, "register_seconds": 0.3}
+
+
+@pytest.fixture
+async def binaries() -> Mapping[str, Path]:
+    try:
+        return await find_binaries()
+    except Unavailable as error:
+        pytest.skip(error.problem)
+
+
+@pytest.fixture
+async def start_sandbox(binaries: Mapping[str, Path]) -> AsyncIterator[Any]:
+    """Start clusters whose cloud has a configuration's node groups. A violation left in one fails the test.
+
+    Each is new. That takes under three seconds, and emptying a used one would race its controllers.
+    """
+    started: list[Sandbox] = []
+
+    async def start(config_yaml: str = "", **options: Any) -> Sandbox:
+        groups = machines_of(parse_config(config_yaml, "the test's configuration")) if config_yaml else []
+        # Not tmp_path, which pytest keeps: etcd sets aside over 100 MB for its log.
+        folder = Path(stack.enter_context(TemporaryDirectory(prefix="stowage-test-")))
+        sandbox = Sandbox(folder, **{"groups": groups, **_SHORT_DELAYS, **options})
+        started.append(await stack.enter_async_context(sandbox))
+        return sandbox
+
+    async with AsyncExitStack() as stack:
+        yield start
+    if violations := [violation for sandbox in started for violation in sandbox.kubelet.violations]:
+        pytest.fail(
+            "\n  ".join(["the simulated nodes saw a scheduler misbehave:", *violations]), pytrace=False
+        )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport() -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    return _forbid_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report() -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+    return _forbid_skip((yield))
+
+
+def _forbid_skip(report: Any) -> Any:
+    """Where the sandbox is required, a skip would hide that these tests never ran."""
+    if report.skipped and not hasattr(report, "wasxfail") and os.environ.get("STOWAGE_REQUIRE_SANDBOX"):
+        report.outcome = "failed"
+        report.longrepr = f"{report.longrepr[-1]}, but STOWAGE_REQUIRE_SANDBOX is set"
+    return report
