@@ -5,6 +5,7 @@ import io
 import re
 import reprlib
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from itertools import islice
 from pathlib import Path
 
@@ -18,14 +19,17 @@ _DELIMITERS = ",;\t|"
 # Titles and Excel's `sep=;` line may come before the header.
 _MAX_ROWS_BEFORE_HEADER = 20
 
-# Each has the groups (whole part, fraction). A comma or point before exactly three digits could
-# mark either decimals or thousands, so alone it matches none of them.
+# Is 64,000 sixty-four or sixty-four thousand? That depends on where the spreadsheet was.
+_AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+# Each has two groups: the whole part, and the fraction with any exponent.
 _NUMBERS = (
-    re.compile(r"\+?(?![1-9]\d{0,2}[.,]\d{3}$)(\d{1,18})(?:[.,](\d*))?", re.ASCII),
-    re.compile(r"([1-9]\d{0,2}(?:[ '\u2019\u00a0\u202f]\d{3}){1,5})(?:[.,](\d+))?", re.ASCII),
-    re.compile(r"([1-9]\d{0,2}(?:,\d{3}){1,5})(?:\.(\d+)|(?<=,\d{3},\d{3}))", re.ASCII),
-    re.compile(r"([1-9]\d{0,2}(?:\.\d{3}){1,5})(?:,(\d+)|(?<=\.\d{3}\.\d{3}))", re.ASCII),
+    re.compile(r"\+?(\d+)[.,]?(\d*(?:[eE][+-]?\d{1,2})?)"),
+    re.compile(r"([1-9]\d{0,2}(?:[ '\u2019\u00a0\u202f]\d{3})+)(?:[.,](\d+))?"),
+    re.compile(r"([1-9]\d{0,2}(?:,\d{3})+)(?:\.(\d+))?"),
+    re.compile(r"([1-9]\d{0,2}(?:\.\d{3})+)(?:,(\d+))?"),
 )
+_MAX_NUMBER_LENGTH = 40
+_TOTALS = ("total", "totals", "grandtotal", "sum")
 
 
 class Row(Value, frozen=True):
@@ -39,28 +43,30 @@ class Row(Value, frozen=True):
     def name(self, column: str) -> str:
         if not self.text(column):
             raise self.error(column, "a name is needed", "fill it in, or delete the row.")
+        if _folded(self.text(column)) in _TOTALS:
+            raise self.error(column, "a row of totals is not part of the data", "delete the row.")
         return self.text(column)
 
-    def number(self, column: str) -> float:
-        whole, fraction = self._digits(column)
-        return float(f"{whole}.{fraction}")
+    def number(self, column: str) -> Decimal:
+        text = self.text(column)
+        hint = "write digits only, with no thousands separator or unit."
+        if _AMBIGUOUS.fullmatch(text):
+            raise self.error(column, "that separator could mark thousands or decimals", hint)
+        for pattern in _NUMBERS:
+            if len(text) <= _MAX_NUMBER_LENGTH and (match := pattern.fullmatch(text)):
+                whole = "".join(filter(str.isdecimal, match[1]))
+                return Decimal(f"{whole}.{match[2] or 0}")
+        raise self.error(column, "it must be a number, 0 or more", hint)
 
     def whole_number(self, column: str, most: int) -> int:
-        whole, fraction = self._digits(column)
-        if fraction.strip("0") or int(whole) > most:
+        number = self.number(column)
+        if number > most or number % 1:
             raise self.error(column, f"it must be a whole number from 0 to {most}", "check its unit.")
-        return int(whole)
+        return int(number)
 
     def error(self, column: str, problem: str, hint: str) -> InputError:
         found = reprlib.repr(self.text(column)) if self.text(column) else "empty"
         return InputError(f"{self.source}, row {self.line}: {column} is {found}, but {problem}.", hint)
-
-    def _digits(self, column: str) -> tuple[str, str]:
-        for pattern in _NUMBERS:
-            if match := pattern.fullmatch(self.text(column)):
-                return re.sub(r"\D", "", match[1]), match[2] or ""
-        hint = "write digits only, with no thousands separator, exponent or unit."
-        raise self.error(column, "it must be a plain number, 0 or more", hint)
 
 
 def read_rows(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Row]:

@@ -14,6 +14,8 @@ from stowage.model.errors import InputError
 MIB, GIB = 1 << 20, 1 << 30
 CHUNK_SIZE = MIB
 
+# Only the start of a stream shows whether it is text: the logs in a dump may hold any bytes.
+_SNIFF_SIZE = 256
 _GZIP_MAGIC = b"\x1f\x8b"
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
 _BYTE_ORDER_MARKS = {
@@ -27,7 +29,10 @@ _BYTE_ORDER_MARKS = {
 def read_text(path: Path, limit: int) -> str:
     """All of a file that is small enough to hold."""
     with readable(path), path.open("rb") as stream:
-        return b"".join(read_chunks(stream, str(path), limit)).decode()
+        text = b"".join(read_chunks(stream, str(path), limit)).decode()
+    if "\0" in text:
+        raise _not_text(str(path))
+    return text
 
 
 def read_chunks(stream: BinaryIO, source: str, limit: int) -> Iterator[bytes]:
@@ -38,11 +43,8 @@ def read_chunks(stream: BinaryIO, source: str, limit: int) -> Iterator[bytes]:
     text = io.TextIOWrapper(stream, _encoding(head), errors="surrogateescape")
     size = 0
     while chunk := text.read(CHUNK_SIZE):
-        if "\0" in chunk:
-            raise InputError(
-                f"{source}: this is not text, or it mixes encodings.",
-                "unpack an archive, export a workbook as CSV, and save text as UTF-8.",
-            )
+        if size < _SNIFF_SIZE and "\0" in chunk[: _SNIFF_SIZE - size]:
+            raise _not_text(source)
         if (size := size + len(chunk)) > limit:
             raise too_large(source, limit)
         # Joining files leaves byte-order marks in the middle too.
@@ -70,6 +72,13 @@ def readable(source: str | Path) -> Iterator[None]:
 def too_large(where: str, limit: int) -> InputError:
     size = f"{limit / GIB:g} GiB" if limit >= GIB else f"{limit / MIB:g} MiB"
     return InputError(f"{where}: this is over the limit of {size}.", "check that it is the right file.")
+
+
+def _not_text(source: str) -> InputError:
+    return InputError(
+        f"{source}: this is not text, or it mixes encodings.",
+        "unpack an archive, export a workbook as CSV, and save text as UTF-8.",
+    )
 
 
 def _encoding(head: bytes) -> str:

@@ -39,14 +39,14 @@ def read_pods(path: str | Path) -> list[Pod]:
     pods: list[Pod] = []
     shapes: dict[Shape, Shape] = {}
     for row in read_rows(Path(path), ("name", *_SHAPE_COLUMNS), optional=("gpu_spec", "creation_time")):
-        shape = _shape(row)
+        name, shape = row.name("name"), _shape(row)
         pods.append(
             Pod(
                 namespace=_NAMESPACE,
-                name=row.name("name"),
+                name=name,
                 uid=f"trace-{len(pods)}",
                 shape=shapes.setdefault(shape, shape),
-                created=row.number("creation_time") if row.text("creation_time") else 0,
+                created=float(row.number("creation_time")) if row.text("creation_time") else 0,
             )
         )
     return pods

@@ -22,6 +22,12 @@ _LOADER = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
 _KEYWORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,999})")
 _MERGE_KEY = "<<"
+# Causes that the parser's own message does not name, and that are hard to see.
+_SLIPS = {
+    r"(?m)^ *\t": "indent with spaces, not tabs.",
+    r"\xa0": "replace the non-breaking space there with an ordinary one.",
+    r"(?m)^```": "remove the Markdown fences around the text.",
+}
 
 
 class Node(msgspec.Struct, frozen=True, gc=False):
@@ -73,7 +79,8 @@ class TreeBuilder:
             raise self._syntax_error(error, text) from None
         except yaml.reader.ReaderError as error:
             line = first_line + text.encode().count(b"\n", 0, error.position)
-            raise self._error(line, "YAML does not allow a control character here.", "remove it.") from None
+            hint = "remove it, and check that the whole file has one encoding."
+            raise self._error(line, "there is a control character here.", hint) from None
         return [root for root in roots if not root.is_null]
 
     def _node(self, event: Any, depth: int) -> Node:
@@ -144,8 +151,8 @@ class TreeBuilder:
         problem = f"this is not valid YAML: {error.problem}"
         if error.context and error.context_mark and error.context_mark.line < index:
             problem += f" {error.context} that starts on line {self._first_line + error.context_mark.line}"
-        has_tab = lines[index].lstrip(" ").startswith("\t")
-        hint = "indent with spaces, not tabs." if has_tab else self._syntax_hint
+        nearby = "\n".join(lines[max(0, index - 1) : index + 1])
+        hint = next((hint for slip, hint in _SLIPS.items() if re.search(slip, nearby)), self._syntax_hint)
         return self._error(self._first_line + index, f"{problem}.", hint)
 
     def _error(self, line: int, problem: str, hint: str) -> InputError:

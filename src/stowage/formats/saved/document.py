@@ -81,9 +81,7 @@ class Document:
         if header.is_list:
             yield from self._nested_list(where, header)
         elif header.kind in ("Status", "Table") and header.api_version in ("v1", "meta.k8s.io/v1"):
-            raise InputError(
-                f"{where}: this is the API server's {header.kind} reply, not objects.", HOW_TO_SAVE
-            )
+            raise InputError(f"{where}: this is the API server's {header.kind} reply, not objects.", HOW_TO_SAVE)
         elif header.kind and header.api_version and header.metadata:
             yield SavedObject(header.kind, header.api_version, json, where)
         else:
@@ -92,9 +90,7 @@ class Document:
 
     def _nested_list(self, where: str, header: _Header) -> Iterator[SavedObject]:
         if self._nesting >= _MAX_LIST_NESTING:
-            raise InputError(
-                f"{self._where}: lists are nested more than {_MAX_LIST_NESTING} deep.", HOW_TO_SAVE
-            )
+            raise InputError(f"{self._where}: lists are nested more than {_MAX_LIST_NESTING} deep.", HOW_TO_SAVE)
         try:
             items = msgspec.json.decode(header.items or b"null", type=list[msgspec.Raw] | None)
         except msgspec.ValidationError:

@@ -5,6 +5,8 @@ from typing import Any, NoReturn
 
 import msgspec
 
+from stowage.formats.text import MIB
+
 # It leaves anchors, aliases, tags, merge keys and `~` unresolved. Looking for a single byte is far
 # quicker than a regular expression, so each pattern is tried only when its first byte is there.
 _UNRESOLVED = [
@@ -32,6 +34,8 @@ class FastParser:
 
         self._ryml = ryml
         self._tree = ryml.Tree()
+        # `emit_json` never frees what it returns, so we bring our own buffer.
+        self._output = bytearray(4 * MIB)
         self._decode = msgspec.json.Decoder(float_hook=_refuse_float).decode
 
     def parse(self, text: bytes) -> Any:
@@ -42,8 +46,8 @@ class FastParser:
         self._tree.clear_arena()
         try:
             self._ryml.parse_in_arena(text, self._tree)
-            json = self._ryml.emit_json(self._tree).encode(errors="surrogateescape")
+            json = self._ryml.emit_json_in_place(self._tree, self._output)
             # Decoding also catches the control characters that it fails to escape.
             return None if _RESPELLED.search(json) else self._decode(json)
-        except (self._ryml.ExceptionBasic, msgspec.DecodeError, UnicodeError):
+        except (self._ryml.ExceptionBasic, msgspec.DecodeError, UnicodeError, IndexError):
             return None

@@ -63,13 +63,9 @@ def _read(stream: BinaryIO, source: str, warn: Warn) -> Iterator[SavedObject]:
     yaml = YamlReader(cursor, warn)
     skip_asides(cursor, warn)
     if cursor.at_end():
-        raise InputError(
-            f"{source}: the file {'holds no objects' if cursor.offset else 'is empty'}.", HOW_TO_SAVE
-        )
+        raise InputError(f"{source}: the file {'holds no objects' if cursor.offset else 'is empty'}.", HOW_TO_SAVE)
     while not cursor.at_end():
         if cursor.peek(_TABLE_HEADING):
-            raise cursor.error(
-                "this is kubectl's table, not its objects.", "run kubectl again with `-o json`."
-            )
+            raise cursor.error("this is kubectl's table, not its objects.", "run kubectl again with `-o json`.")
         yield from read_json(cursor, warn) if cursor.peek(JSON_START) else yaml.read()
         skip_asides(cursor, warn)
