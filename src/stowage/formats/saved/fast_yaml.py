@@ -7,18 +7,17 @@ import msgspec
 
 from stowage.formats.text import MIB
 
-# It leaves anchors, aliases, tags, merge keys and `~` unresolved. Looking for a single byte is far
-# quicker than a regular expression, so each pattern is tried only when its first byte is there.
-_UNRESOLVED = [
-    (sign, re.compile(re.escape(sign) + rb"(?<![^\s\[{,].)" + rest))
-    for sign, rest in {
-        b"&": rb"[\w-]",
-        b"*": rb"[\w-]",
-        b"!": rb"[\w!<]",
-        b"<": rb"< *:",
-        b"~": rb"[\s,\]}]",
-    }.items()
-]
+# What it misreads. Looking for one byte is far quicker than a regular expression, so each pattern is
+# tried only when its first byte is there.
+_STARTS_VALUE = rb"(?<![^\s\[{,].)"
+_MISREAD = {
+    b"&": re.compile(rb"&%b[\w-]" % _STARTS_VALUE),  # An anchor.
+    b"*": re.compile(rb"\*%b[\w-]" % _STARTS_VALUE),  # An alias.
+    b"!": re.compile(rb"!%b[\w!<]" % _STARTS_VALUE),  # A tag.
+    b"<": re.compile(rb"<%b< *:" % _STARTS_VALUE),  # A merge key.
+    b"~": re.compile(rb"~%b[\s,\]}]" % _STARTS_VALUE),  # Null.
+    b"\t": re.compile(rb"\t(?<=[:-]\t)"),  # A tab where a space is usual.
+}
 # It respells `inf` and `nan` like this.
 _RESPELLED = re.compile(rb'\.(?:inf|nan)"')
 
@@ -40,7 +39,7 @@ class FastParser:
 
     def parse(self, text: bytes) -> Any:
         """The data, or None if the text needs the careful parser."""
-        if any(sign in text and pattern.search(text) for sign, pattern in _UNRESOLVED):
+        if any(sign in text and pattern.search(text) for sign, pattern in _MISREAD.items()):
             return None
         self._tree.clear()
         self._tree.clear_arena()
