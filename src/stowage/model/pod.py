@@ -29,7 +29,7 @@ class Pod(Value, frozen=True):
     created: float = 0.0
     # Its controller, as `Kind/name`.
     owner: str = ""
-    # Its persistent volume claims, by name.
+    # Its persistent volume claims, as `namespace/name`.
     claims: tuple[str, ...] = ()
     gated: bool = False
     terminating: bool = False
@@ -57,6 +57,8 @@ class Placement(Value, frozen=True):
     pod: Pod
     node: str
     grants: tuple[Grant, ...] = ()
+    # The existing volume chosen for each unbound claim that will not get a new one.
+    volumes: tuple[tuple[str, str], ...] = ()
 
 
 class Purpose(StrEnum):

@@ -78,11 +78,7 @@ class Toleration(Value, frozen=True):
     effect: str = ""
 
     def tolerates(self, taint: Taint) -> bool:
-        return (
-            self.key in ("", taint.key)
-            and self.value in (None, taint.value)
-            and self.effect in ("", taint.effect)
-        )
+        return self.key in ("", taint.key) and self.value in (None, taint.value) and self.effect in ("", taint.effect)
 
 
 def tolerated(taint: Taint, tolerations: tuple[Toleration, ...]) -> bool:

@@ -1,0 +1,246 @@
+"""Counts of pods on each node, for the rules that look at a pod's neighbours.
+
+Nothing is counted until a rule asks or a pod brings something that others must respect, so a cluster
+that uses none of these rules pays almost nothing for them.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Mapping
+from enum import Enum, auto
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from stowage.engine.layout import Integers
+from stowage.engine.ledger import Ledger, padded
+from stowage.engine.tenancy import Tenancy
+from stowage.model.pod import Pod
+from stowage.model.selectors import Labels, PodQuery, matches
+from stowage.model.shape import HostPort, PeerTerm
+from stowage.model.surroundings import Surroundings
+
+Item = TypeVar("Item", bound=Hashable)
+
+_MOST_TRACKED = 1024
+_ANY = ("", "")
+
+
+class Counted(Enum):
+    ALL = auto()
+    STAYING = auto()
+    CERTAIN = auto()
+
+
+Question = tuple[tuple[PodQuery, ...], Counted]
+
+
+class _ByLabel(Generic[Item]):
+    """Items filed under a label that their query requires, so that a pod finds the few it may match."""
+
+    def __init__(self) -> None:
+        self._filed: defaultdict[tuple[str, str], set[Item]] = defaultdict(set)
+
+    def add(self, query: PodQuery, item: Item) -> None:
+        for label in _anchors(query) or [_ANY]:
+            self._filed[label].add(item)
+
+    def remove(self, query: PodQuery, item: Item) -> None:
+        for label in _anchors(query) or [_ANY]:
+            self._filed[label].discard(item)
+            if not self._filed[label]:
+                del self._filed[label]
+
+    def near(self, labels: Labels) -> Iterator[Item]:
+        if self._filed:
+            for label in (_ANY, *labels.items()):
+                yield from self._filed.get(label, ())
+
+
+def _anchors(query: PodQuery) -> list[tuple[str, str]]:
+    required = next((each for each in query.selector if each.operator == "In"), None)
+    return [(required.key, value) for value in dict.fromkeys(required.values)] if required else []
+
+
+class Tally:
+    """A count for each node."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._counts: Integers = np.zeros(len(ledger), np.int64)
+        self.total = 0
+
+    @property
+    def counts(self) -> Integers:
+        if len(self._counts) < len(self._ledger):
+            self._counts = padded(self._counts, len(self._ledger))
+        return self._counts
+
+    def add(self, row: int, sign: int) -> None:
+        self.counts[row] += sign
+        self.total += sign
+
+    def fork(self, ledger: Ledger) -> "Tally":
+        twin = Tally(ledger)
+        twin._counts, twin.total = self._counts.copy(), self.total
+        return twin
+
+
+class Census:
+    def __init__(self, ledger: Ledger, tenancies: Mapping[str, Tenancy]) -> None:
+        self._ledger, self._tenancies = ledger, tenancies
+        self._surroundings = Surroundings()
+        self.ports: dict[HostPort, Tally] = {}
+        # The rows on which each claim is used, and the unclaimed volumes that have been chosen for one.
+        self.claims: defaultdict[str, Counter[int]] = defaultdict(Counter)
+        self.volumes: Counter[tuple[str, str]] = Counter()
+        # Memory and cores held on shared cards, by namespace.
+        self.card_memory: Counter[str] = Counter()
+        self.card_cores: Counter[str] = Counter()
+        self.priorities: Counter[int] = Counter()
+        self._attached: dict[str, Tally] = {}
+        self._terms: dict[PeerTerm, Tally] = {}
+        self._terms_by_label: _ByLabel[PeerTerm] = _ByLabel()
+        self._answers: dict[Question, Tally] = {}
+        self._questions_by_label: _ByLabel[Question] = _ByLabel()
+        self._tenants_by_label: dict[str, defaultdict[str, set[str]]] = {}
+
+    def set_surroundings(self, surroundings: Surroundings) -> None:
+        if surroundings.namespaces != self._surroundings.namespaces:
+            self._answers, self._questions_by_label = {}, _ByLabel()
+        self._attached = {}
+        self._surroundings = surroundings
+
+    def attached(self, driver: str) -> Tally:
+        """How many distinct volumes of a storage driver each node has."""
+        if driver not in self._attached:
+            tally = self._attached[driver] = Tally(self._ledger)
+            for claim, rows in self.claims.items():
+                if self._driver_of(claim) == driver:
+                    for row in rows:
+                        tally.add(row, 1)
+        return self._attached[driver]
+
+    def selects(self, query: PodQuery, pod: Pod) -> bool:
+        return matches(query.selector, pod.labels) and (
+            pod.namespace in query.namespaces
+            or matches(
+                query.namespace_selector,
+                self._surroundings.namespaces.get(pod.namespace) or {"kubernetes.io/metadata.name": pod.namespace},
+            )
+        )
+
+    def matching(self, queries: tuple[PodQuery, ...], counted: Counted) -> Tally:
+        """How many pods on each node match all the queries."""
+        question = (queries, counted)
+        tally = self._answers.pop(question, None)
+        if tally is None:
+            tally = self._start_tracking(question)
+        self._answers[question] = tally  # Last, as the most recently used.
+        return tally
+
+    def terms_about(self, pod: Pod) -> list[tuple[PeerTerm, Tally]]:
+        """The affinity terms of placed pods that select this one, and where their owners are."""
+        near = self._terms_by_label.near(pod.labels)
+        return [(term, self._terms[term]) for term in near if self.selects(term.pods, pod)]
+
+    def count(self, row: int, tenancy: Tenancy, sign: int) -> None:
+        pod = tenancy.placement.pod
+        _bump(self.priorities, pod.priority, sign)
+        if tenancy.loads and self._ledger[row].devices[0].shared:
+            for load in tenancy.loads:
+                _bump(self.card_memory, pod.namespace, sign * load.memory)
+                _bump(self.card_cores, pod.namespace, sign * load.cores)
+        for port in pod.shape.constraints.host_ports:
+            self._add(self.ports, port, row, sign)
+        for term in pod.shape.constraints.peers:
+            self._terms_by_label.add(term.pods, term)
+            if not self._add(self._terms, term, row, sign):
+                self._terms_by_label.remove(term.pods, term)
+        for claim in pod.claims:
+            self._count_claim(claim, row, sign)
+        for choice in tenancy.placement.volumes:
+            _bump(self.volumes, choice, sign)
+        for question in self._questions_by_label.near(pod.labels):
+            if self._answers_to(question, tenancy):
+                self._answers[question].add(row, sign)
+        for key, tenants in self._tenants_by_label.items():
+            if (value := pod.labels.get(key)) is not None:
+                (tenants[value].add if sign > 0 else tenants[value].discard)(tenancy.id)
+                if not tenants[value]:
+                    del tenants[value]
+
+    def _count_claim(self, claim: str, row: int, sign: int) -> None:
+        users = self.claims[claim]
+        before = len(users)
+        _bump(users, row, sign)
+        if attached := self._attached.get(self._driver_of(claim)):
+            attached.add(row, len(users) - before)
+        if not users:
+            del self.claims[claim]
+
+    def _driver_of(self, claim: str) -> str:
+        found = self._surroundings.claims.get(claim)
+        return found.driver if found else ""
+
+    def _add(self, tallies: dict[Item, Tally], key: Item, row: int, sign: int) -> bool:
+        """Returns whether any are left."""
+        if key not in tallies:
+            tallies[key] = Tally(self._ledger)
+        tallies[key].add(row, sign)
+        if not tallies[key].total:
+            del tallies[key]
+        return key in tallies
+
+    def _answers_to(self, question: Question, tenancy: Tenancy) -> bool:
+        queries, counted = question
+        pod = tenancy.placement.pod
+        if (counted is Counted.STAYING and pod.terminating) or (counted is Counted.CERTAIN and tenancy.tentative):
+            return False
+        return all(self.selects(query, pod) for query in queries)
+
+    def _start_tracking(self, question: Question) -> Tally:
+        if len(self._answers) >= _MOST_TRACKED:
+            oldest = next(iter(self._answers))
+            del self._answers[oldest]
+            self._questions_by_label.remove(oldest[0][0], oldest)
+        query = question[0][0]
+        self._questions_by_label.add(query, question)
+        tally = Tally(self._ledger)
+        for tenancy in self._candidates(query):
+            row = self._ledger.rows.get(tenancy.placement.node)
+            if row is not None and self._answers_to(question, tenancy):
+                tally.add(row, 1)
+        return tally
+
+    def _candidates(self, query: PodQuery) -> Iterator[Tenancy]:
+        anchors = _anchors(query)
+        if not anchors:
+            yield from self._tenancies.values()
+        for key, value in anchors:
+            if key not in self._tenants_by_label:
+                tenants = self._tenants_by_label[key] = defaultdict(set)
+                for id_, tenancy in self._tenancies.items():
+                    placement = tenancy.placement
+                    if key in placement.pod.labels and placement.node in self._ledger.rows:
+                        tenants[placement.pod.labels[key]].add(id_)
+            yield from (self._tenancies[id_] for id_ in self._tenants_by_label[key].get(value, ()))
+
+    def fork(self, ledger: Ledger, tenancies: Mapping[str, Tenancy]) -> "Census":
+        """A copy of what is counted always. What is counted on request will be counted again."""
+        twin = Census(ledger, tenancies)
+        twin._surroundings = self._surroundings
+        twin.claims.update({claim: rows.copy() for claim, rows in self.claims.items()})
+        twin.volumes, twin.priorities = self.volumes.copy(), self.priorities.copy()
+        twin.card_memory, twin.card_cores = self.card_memory.copy(), self.card_cores.copy()
+        twin.ports = {port: tally.fork(ledger) for port, tally in self.ports.items()}
+        twin._terms = {term: tally.fork(ledger) for term, tally in self._terms.items()}
+        for term in twin._terms:
+            twin._terms_by_label.add(term.pods, term)
+        return twin
+
+
+def _bump(counter: Counter[Item], key: Item, amount: int) -> None:
+    if total := counter.get(key, 0) + amount:
+        counter[key] = total
+    else:
+        counter.pop(key, None)

@@ -1,0 +1,219 @@
+"""The state that every decision is made on: nodes, the pods and holds on them, and trials over both."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+from stowage.engine.attributes import Attributes
+from stowage.engine.census import Census
+from stowage.engine.ledger import Ledger
+from stowage.engine.mix import Mix
+from stowage.engine.surveys import Surveys
+from stowage.engine.tenancy import Tenancy, loads_of
+from stowage.model.node import Node
+from stowage.model.pod import Budget, Claimant, Hold, Placement, Pod
+from stowage.model.selectors import matches
+from stowage.model.settings import Settings
+from stowage.model.snapshot import Snapshot
+from stowage.model.surroundings import Surroundings
+
+
+@dataclass(slots=True)
+class Trial:
+    committed: bool = False
+
+    def commit(self) -> None:
+        """Keep the changes. An enclosing trial can still roll them back."""
+        self.committed = True
+
+
+class Cluster:
+    """Pods and holds may name a node that is not there. They are charged to it when it comes."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.surroundings = Surroundings()
+        self.nodes: dict[str, Node] = {}
+        self.holds: dict[str, Hold] = {}
+        self.ledger = Ledger()
+        self.mix = Mix()
+        self._tenancies: dict[str, Tenancy] = {}
+        self._on_node: defaultdict[str, set[str]] = defaultdict(set)
+        self._by_claimant: defaultdict[Claimant, set[str]] = defaultdict(set)
+        self._budgets: Mapping[str, list[Budget]] = {}
+        self._allowance: dict[str, int] = {}
+        self._undo: list[Callable[[], object]] | None = None
+        self.census = Census(self.ledger, self._tenancies)
+        self._start_caches()
+
+    @classmethod
+    def of(cls, snapshot: Snapshot) -> Self:
+        cluster = cls(snapshot.settings)
+        cluster.set_surroundings(snapshot.surroundings)
+        cluster.set_budgets(snapshot.budgets)
+        for node in snapshot.nodes:
+            cluster.set_node(node)
+        # Sorted, because whole cards that nobody recorded are given out in turn.
+        for hold in sorted(snapshot.holds, key=lambda hold: hold.id):
+            cluster.hold(hold)
+        for placement in sorted(snapshot.running, key=lambda placement: placement.pod.uid):
+            cluster.add(placement)
+        cluster.mix.observe(placement.pod.shape for placement in snapshot.running)
+        cluster.mix.observe(pod.shape for pod in snapshot.pending)
+        return cluster
+
+    def fork(self) -> Self:
+        """An independent copy, for planning in another thread."""
+        twin = copy.copy(self)
+        twin.nodes, twin.holds = self.nodes.copy(), self.holds.copy()
+        twin.ledger, twin.mix = self.ledger.fork(), self.mix.fork()
+        twin._tenancies, twin._allowance = self._tenancies.copy(), self._allowance.copy()
+        twin._on_node = defaultdict(set, {node: ids.copy() for node, ids in self._on_node.items()})
+        twin._by_claimant = defaultdict(set, {who: ids.copy() for who, ids in self._by_claimant.items()})
+        twin._undo = None
+        twin.census = self.census.fork(twin.ledger, twin._tenancies)
+        twin._start_caches()
+        return twin
+
+    @contextmanager
+    def trial(self) -> Iterator[Trial]:
+        """Undo the block's changes unless it commits. Trials nest, and must not span an `await`."""
+        outer, trial = self._undo, Trial()
+        undo = self._undo = []
+        try:
+            yield trial
+        finally:
+            self._undo = None
+            if not trial.committed:
+                for step in reversed(undo):
+                    step()
+            elif outer is not None:
+                outer.extend(undo)
+            self._undo = outer
+
+    def placement(self, uid: str) -> Placement | None:
+        tenancy = self._tenancies.get(uid)
+        return tenancy.placement if tenancy else None
+
+    def tenants(self, node: str) -> list[Tenancy]:
+        return [self._tenancies[id_] for id_ in sorted(self._on_node.get(node, ()))]
+
+    def holds_for(self, pod: Pod) -> list[Hold]:
+        """The holds that a pod may claim, its own first."""
+        if not self._by_claimant:
+            return []
+        claimants: tuple[Claimant, ...] = (pod.uid, (pod.namespace, pod.owner, pod.shape))
+        return [self.holds[id_] for who in claimants for id_ in sorted(self._by_claimant.get(who, ()))]
+
+    def budgets_over(self, pod: Pod) -> list[Budget]:
+        return [each for each in self._budgets.get(pod.namespace, ()) if matches(each.selector, pod.labels)]
+
+    def spent_budget(self, pod: Pod) -> Budget | None:
+        """A budget that evicting the pod would break."""
+        return next((each for each in self.budgets_over(pod) if self._allowance[each.key] <= 0), None)
+
+    def set_node(self, node: Node) -> None:
+        if self.nodes.get(node.name) != node:
+            self._replace_node(node.name, node)
+
+    def remove_node(self, name: str) -> None:
+        if name in self.nodes:
+            self._replace_node(name, None)
+
+    def add(self, placement: Placement) -> None:
+        """Record a bound pod, in place of any earlier record of it."""
+        self._enter(Tenancy(placement))
+
+    def hold(self, hold: Hold) -> None:
+        self._enter(Tenancy(hold.placement, hold))
+
+    def remove(self, id_: str) -> None:
+        """Forget a pod by its UID, or a hold by its id."""
+        if id_ in self._tenancies:
+            self._unseat(self._tenancies[id_])
+
+    def disrupt(self, pod: Pod) -> None:
+        """Spend one eviction from each budget that covers the pod."""
+        for budget in self.budgets_over(pod):
+            self._log(partial(self._allowance.__setitem__, budget.key, self._allowance[budget.key]))
+            self._allowance[budget.key] -= 1
+
+    def set_budgets(self, budgets: Iterable[Budget]) -> None:
+        by_namespace = defaultdict(list)
+        self._allowance = {}
+        for budget in sorted(budgets, key=lambda budget: budget.key):
+            by_namespace[budget.namespace].append(budget)
+            self._allowance[budget.key] = budget.allowed
+        self._budgets = dict(by_namespace)
+
+    def set_surroundings(self, surroundings: Surroundings) -> None:
+        self.surroundings = surroundings
+        self.census.set_surroundings(surroundings)
+
+    def _start_caches(self) -> None:
+        self.attributes = Attributes(self.ledger)
+        self.surveys = Surveys(self.ledger, self.attributes, self.mix)
+
+    def _replace_node(self, name: str, node: Node | None) -> None:
+        tenants = self.tenants(name)
+        for tenancy in tenants:
+            self._unseat(tenancy)
+        self._write(name, node)
+        # Those that name their cards go first, so that the others are given the rest.
+        for tenancy in sorted(tenants, key=lambda tenancy: not tenancy.placement.grants):
+            self._enter(tenancy)
+
+    def _enter(self, tenancy: Tenancy) -> None:
+        self.remove(tenancy.id)
+        placement = tenancy.placement
+        row = self.ledger.rows.get(placement.node)
+        loads = () if row is None else loads_of(placement, self.ledger[row].devices, self.ledger.cards[row])
+        self._seat(Tenancy(placement, tenancy.hold, loads))
+
+    # Every change comes down to these three, each of which logs its inverse.
+
+    def _write(self, name: str, node: Node | None) -> None:
+        self._log(partial(self._write, name, self.nodes.get(name)))
+        if node is None:
+            del self.nodes[name]
+        else:
+            self.nodes[name] = node
+        self.attributes.node_changed(self.ledger.erase(name) if node is None else self.ledger.write(node))
+
+    def _seat(self, tenancy: Tenancy) -> None:
+        self._log(partial(self._unseat, tenancy))
+        id_ = tenancy.id
+        self._tenancies[id_] = tenancy
+        self._on_node[tenancy.placement.node].add(id_)
+        if tenancy.hold:
+            self.holds[id_] = tenancy.hold
+            self._by_claimant[tenancy.hold.claimant].add(id_)
+        self._charge(tenancy, 1)
+
+    def _unseat(self, tenancy: Tenancy) -> None:
+        self._log(partial(self._seat, tenancy))
+        id_, node = tenancy.id, tenancy.placement.node
+        del self._tenancies[id_]
+        self._on_node[node].remove(id_)
+        if not self._on_node[node]:
+            del self._on_node[node]
+        if tenancy.hold:
+            claimant = self.holds.pop(id_).claimant
+            self._by_claimant[claimant].remove(id_)
+            if not self._by_claimant[claimant]:
+                del self._by_claimant[claimant]
+        self._charge(tenancy, -1)
+
+    def _charge(self, tenancy: Tenancy, sign: int) -> None:
+        row = self.ledger.rows.get(tenancy.placement.node)
+        if row is not None:
+            self.ledger.charge(row, tenancy.placement.pod, tenancy.loads, sign)
+            self.census.count(row, tenancy, sign)
+
+    def _log(self, inverse: Callable[[], object]) -> None:
+        if self._undo is not None:
+            self._undo.append(inverse)

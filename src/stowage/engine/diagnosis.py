@@ -1,0 +1,45 @@
+"""Put into words why a pod fits nowhere. Nothing builds this text until somebody asks for it."""
+
+import numpy as np
+
+from stowage.engine.cluster import Cluster
+from stowage.engine.fit import judge
+from stowage.engine.layout import Integers
+from stowage.engine.rules import DESCRIBERS
+from stowage.model.plan import Refusal
+from stowage.model.pod import Pod
+from stowage.model.reason import Reason
+
+
+def diagnose(cluster: Cluster, pod: Pod) -> Refusal:
+    total = len(cluster.nodes)
+    if pod.gated or pod.unsupported:
+        reason = Reason.SCHEDULING_GATED if pod.gated else Reason.UNSUPPORTED
+        words = "it has a scheduling gate" if pod.gated else pod.unsupported
+        return Refusal({reason: total} if total else {}, f"Not scheduled: {words}.")
+    if not total:
+        return Refusal({}, "The cluster has no nodes.")
+    refusals, rows = judge(cluster, pod), rows_by_name(cluster)
+    groups = {Reason(code): rows[refusals[rows] == code] for code in np.unique(refusals[rows]).tolist() if code}
+    # Those that came closest to fitting say most about what to change.
+    closest_first = sorted(groups, reverse=True)
+    sentences = [f"{total - sum(map(len, groups.values()))}/{total} nodes are available."]
+    for reason in closest_first:
+        count = len(groups[reason])
+        words = DESCRIBERS[reason].describe(reason, pod, groups[reason], cluster)
+        sentences.append(f"{count} node{'s' * (count > 1)}: {words}.")
+    return Refusal({reason: len(groups[reason]) for reason in closest_first}, " ".join(sentences))
+
+
+def diagnose_on(cluster: Cluster, pod: Pod, node: str) -> tuple[Reason, str] | None:
+    """Why one node refuses the pod, if it does."""
+    row = cluster.ledger.rows[node]
+    if not (code := judge(cluster, pod)[row]):
+        return None
+    reason = Reason(code)
+    return reason, pod.unsupported or DESCRIBERS[reason].describe(reason, pod, np.array([row]), cluster)
+
+
+def rows_by_name(cluster: Cluster) -> Integers:
+    rows = cluster.ledger.rows
+    return cluster.attributes.cached("by name", lambda: np.array([rows[name] for name in sorted(rows)], np.int64))

@@ -1,0 +1,149 @@
+"""Does a pod fit, and where? Every planner asks through these functions. None of them changes anything."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from stowage.engine import kernel
+from stowage.engine.allocator import allocate
+from stowage.engine.cluster import Cluster
+from stowage.engine.layout import Floats, Mask, Refusals
+from stowage.engine.rules import LABEL_RULES, NEIGHBOUR_RULES
+from stowage.engine.rules.rule import first_of, refuse
+from stowage.engine.rules.volumes import choose_volumes
+from stowage.engine.scores import PREFERENCES
+from stowage.engine.scores.score import Score, between_extremes
+from stowage.engine.surveys import Survey
+from stowage.model.pod import Placement, Pod
+from stowage.model.reason import Reason
+from stowage.model.shape import CardOrder, Policy, Shape
+
+
+def choose(cluster: Cluster, pod: Pod, among: Mask | None = None, *, tightest: bool = False) -> Placement | None:
+    """The best node and cards for a pod, by the policy or, whatever that is, the `tightest`."""
+    if pod.unsupported or not cluster.nodes:
+        return None
+    refusals = _rule_refusals(cluster, pod)
+    if among is not None:
+        refusals = first_of(refusals, refuse(~among, Reason.NODE_OUT_OF_SCOPE))
+    survey = _survey(cluster, pod, tightest)
+    totals = survey.scores
+    if preferences := _preferences(cluster, pod):
+        feasible = (refusals | survey.refusals) == 0
+        if not feasible.any():
+            return None
+        totals = sum((score for _, score in _weighted(cluster, survey, preferences, feasible)), np.zeros(len(totals)))
+    elif not cluster.settings.weights.packing:
+        totals = np.zeros(len(totals))
+    while (row := kernel.best(cluster.ledger.nodes, survey.findings, refusals, np.ascontiguousarray(totals))) >= 0:
+        outcome = _allocate(cluster, pod, row, tightest)
+        if isinstance(outcome, Placement):
+            return outcome
+        survey.refusals[row] = outcome
+    return None
+
+
+def fit_on(cluster: Cluster, pod: Pod, node: str, *, tightest: bool = False) -> Placement | None:
+    """The best cards for a pod on one node."""
+    row = _row_with_room(cluster, pod, node)
+    outcome = None if row is None else _allocate(cluster, pod, row, tightest)
+    return outcome if isinstance(outcome, Placement) else None
+
+
+def confirm(cluster: Cluster, placement: Placement) -> bool:
+    """Whether a placement that is not in the cluster would fit, on the very cards that it names."""
+    pod = placement.pod
+    row = _row_with_room(cluster, pod, placement.node)
+    if row is None or (pod.claims and choose_volumes(pod, row, cluster) is None):
+        return False
+    return isinstance(allocate(cluster, pod.shape.demand, row, CardOrder.BINPACK, placement.grants), tuple)
+
+
+def judge(cluster: Cluster, pod: Pod) -> Refusals:
+    """Every node's first reason to refuse the pod, or 0."""
+    if pod.unsupported:
+        return np.full(len(cluster.ledger), Reason.UNSUPPORTED, np.uint8)
+    survey = _survey(cluster, pod, tightest=False)
+    refusals = _rule_refusals(cluster, pod)
+    demand = pod.shape.demand
+    if len(demand.devices) > 1 or demand.wishes.ids or demand.wishes.not_ids or demand.wishes.same_numa:
+        for row in np.flatnonzero((refusals | survey.refusals) == 0).tolist():
+            if isinstance(outcome := _allocate(cluster, pod, row, tightest=False), Reason):
+                survey.refusals[row] = outcome
+    return first_of(first_of(_label_refusals(cluster, pod), survey.refusals.astype(np.uint8)), refusals)
+
+
+def scores(cluster: Cluster, pod: Pod, feasible: Mask) -> dict[str, Floats]:
+    """The weighted scores whose sum `choose` maximises."""
+    return dict(_weighted(cluster, _survey(cluster, pod, tightest=False), _preferences(cluster, pod), feasible))
+
+
+def could_ever_fit(cluster: Cluster, pod: Pod) -> Mask:
+    """The nodes that evicting every pod might make room on."""
+    return np.equal(_label_refusals(cluster, pod), 0) & cluster.surveys.fits_if_empty(pod.shape.demand)
+
+
+def expect(cluster: Cluster) -> None:
+    """Let the packing policy learn from the pods that the mix has observed, if enough have come."""
+
+    def usable_nodes(shape: Shape) -> Mask:
+        return cluster.attributes.matching(shape.constraints.nodes)
+
+    cluster.mix.refresh_if_due(cluster.ledger, usable_nodes)
+
+
+def _label_refusals(cluster: Cluster, pod: Pod) -> Refusals:
+    def compute() -> Refusals:
+        refusals = np.zeros(len(cluster.ledger), np.uint8)
+        for rule in LABEL_RULES:
+            if (more := rule.refusals(pod, cluster)) is not None:
+                refusals = first_of(refusals, more)
+        return refusals
+
+    return cluster.attributes.cached(pod.shape.constraints, compute)
+
+
+def _rule_refusals(cluster: Cluster, pod: Pod) -> Refusals:
+    refusals = _label_refusals(cluster, pod)
+    for rule in NEIGHBOUR_RULES:
+        if (more := rule.refusals(pod, cluster)) is not None:
+            refusals = first_of(refusals, more)
+    return refusals
+
+
+def _row_with_room(cluster: Cluster, pod: Pod, node: str) -> int | None:
+    row = cluster.ledger.rows.get(node)
+    if row is None or pod.unsupported or cluster.surveys.refusal_on(row, pod.shape.demand):
+        return None
+    return None if _rule_refusals(cluster, pod)[row] else row
+
+
+def _survey(cluster: Cluster, pod: Pod, tightest: bool) -> Survey:
+    demand = pod.shape.demand
+    return cluster.surveys.of(demand, Policy.BINPACK if tightest else demand.policy or cluster.settings.policy)
+
+
+def _preferences(cluster: Cluster, pod: Pod) -> list[tuple[Score, Floats]]:
+    if cluster.settings.predicting:
+        return []
+    return [(score, raw) for score in PREFERENCES if (raw := score.raw(pod, cluster)) is not None]
+
+
+def _weighted(
+    cluster: Cluster, survey: Survey, preferences: list[tuple[Score, Floats]], feasible: Mask
+) -> Iterator[tuple[str, Floats]]:
+    weights = cluster.settings.weights
+    yield "packing", weights.packing * between_extremes(survey.scores, feasible)
+    for score, raw in preferences:
+        yield score.name, getattr(weights, score.name) * score.scale(raw, feasible)
+
+
+def _allocate(cluster: Cluster, pod: Pod, row: int, tightest: bool) -> Placement | Reason:
+    demand, settings = pod.shape.demand, cluster.settings
+    # Another scheduler will choose the cards in its own way, however we would pack them.
+    usual = CardOrder.BINPACK if tightest and not settings.predicting else settings.card_order
+    grants = allocate(cluster, demand, row, demand.wishes.order or usual)
+    if isinstance(grants, Reason):
+        return grants
+    volumes = choose_volumes(pod, row, cluster) if pod.claims else ()
+    return Placement(pod, cluster.ledger[row].name, grants, volumes or ())

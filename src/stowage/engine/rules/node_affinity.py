@@ -1,0 +1,23 @@
+from stowage.engine.cluster import Cluster
+from stowage.engine.layout import Integers, Refusals
+from stowage.engine.rules.rule import listing, refuse
+from stowage.model.pod import Pod
+from stowage.model.reason import Reason
+
+
+class NodeAffinity:
+    """Refuse nodes that do not match the pod's node selector and required node affinity."""
+
+    reasons = (Reason.NODE_AFFINITY_MISMATCH,)
+
+    def refusals(self, pod: Pod, cluster: Cluster) -> Refusals:
+        return refuse(~cluster.attributes.matching(pod.shape.constraints.nodes), Reason.NODE_AFFINITY_MISMATCH)
+
+    def describe(self, reason: Reason, pod: Pod, rows: Integers, cluster: Cluster) -> str:
+        unmet = {
+            requirement
+            for selector in pod.shape.constraints.nodes
+            for requirement in selector
+            if not cluster.attributes.matching(((requirement,),))[rows].all()
+        }
+        return f"node selector or affinity needs {listing(unmet)}" if unmet else "node affinity matches no node"

@@ -1,0 +1,42 @@
+from stowage.engine.cluster import Cluster
+from stowage.engine.layout import Integers
+from stowage.model.node import CPU, MEMORY
+from stowage.model.pod import Pod
+from stowage.model.reason import Reason
+
+
+class Resources:
+    """Words for the kernel's finding that a node has too little CPU, memory or another resource left."""
+
+    reasons = (
+        Reason.TOO_MANY_PODS,
+        Reason.INSUFFICIENT_CPU,
+        Reason.INSUFFICIENT_MEMORY,
+        Reason.INSUFFICIENT_RESOURCE,
+    )
+
+    def describe(self, reason: Reason, pod: Pod, rows: Integers, cluster: Cluster) -> str:
+        if reason is Reason.TOO_MANY_PODS:
+            return "no room for another pod"
+        ledger = cluster.ledger
+        named = {Reason.INSUFFICIENT_CPU: CPU, Reason.INSUFFICIENT_MEMORY: MEMORY}.get(reason)
+        shortfalls = []
+        for resource, amount in pod.shape.demand.resources:
+            free = ledger.free[rows, ledger.columns[resource]]
+            short = free < amount
+            if (resource == named or (named is None and resource not in (CPU, MEMORY))) and short.any():
+                most, node = max(int(free[short].max()), 0), ledger[rows[short][free[short].argmax()]].name
+                shortfalls.append(
+                    f"needs {quantity(resource, amount)} {resource}; "
+                    f"the most free is {quantity(resource, most)}, on {node}"
+                )
+        return ", and ".join(shortfalls)
+
+
+def quantity(resource: str, amount: int) -> str:
+    """An amount as a manifest would give it."""
+    if resource == CPU:
+        return f"{amount}m" if amount % 1000 else str(amount // 1000)
+    if (resource in (MEMORY, "ephemeral-storage") or resource.startswith("hugepages-")) and amount >= 1 << 20:
+        return f"{amount >> 20}Mi" if amount % (1 << 30) else f"{amount >> 30}Gi"
+    return str(amount)

@@ -1,0 +1,65 @@
+from collections.abc import Iterator
+
+import numpy as np
+
+from stowage.engine.census import Counted
+from stowage.engine.cluster import Cluster
+from stowage.engine.layout import Floats, Integers, Mask, Refusals
+from stowage.engine.rules.domains import has_key, in_domain, naming
+from stowage.engine.rules.rule import first_of, refuse
+from stowage.engine.rules.taints import tainted_against
+from stowage.model.node import NodeState
+from stowage.model.pod import Pod
+from stowage.model.reason import Reason
+from stowage.model.shape import Spread
+
+
+class TopologySpread:
+    """Refuse nodes whose domain would get too far ahead of the emptiest one."""
+
+    reasons = (Reason.TOPOLOGY_SPREAD_VIOLATED,)
+
+    def refusals(self, pod: Pod, cluster: Cluster) -> Refusals | None:
+        refusals = None
+        if pod.shape.constraints.spreads:
+            for _, barred in _violations(pod, cluster):
+                refusals = first_of(refusals, refuse(barred, Reason.TOPOLOGY_SPREAD_VIOLATED))
+        return refusals
+
+    def describe(self, reason: Reason, pod: Pod, rows: Integers, cluster: Cluster) -> str:
+        spread = next(spread for spread, barred in _violations(pod, cluster) if barred[rows].any())
+        if not has_key(spread.topology_key, cluster)[rows].any():
+            return f"no label {spread.topology_key} to spread over"
+        return f"pods with {naming(spread.pods)} would be over {spread.max_skew} apart by {spread.topology_key}"
+
+
+def crowding(spread: Spread, pod: Pod, cluster: Cluster) -> tuple[Floats, Mask, int]:
+    """The matching pods in each node's domain, the nodes that form domains, and how many domains there are."""
+    constraints, attributes = pod.shape.constraints, cluster.attributes
+
+    def eligible() -> tuple[Mask, int]:
+        # A node that is not there yet cannot take its share, so it must not hold the others back.
+        nodes: Mask = attributes.field("state").map(lambda state: state != NodeState.STARTING, np.bool_)
+        for other in constraints.spreads:
+            if other.required == spread.required:
+                nodes &= has_key(other.topology_key, cluster)
+        if spread.honours_affinity:
+            nodes &= attributes.matching(constraints.nodes)
+        if spread.honours_taints:
+            nodes &= ~tainted_against(constraints.tolerations, cluster)
+        return nodes, len(np.unique(attributes.label(spread.topology_key).codes[nodes]))
+
+    nodes, domains = attributes.cached((spread, constraints), eligible)
+    if not spread.pods.selector:
+        return np.zeros(len(nodes)), nodes, domains  # Kubernetes counts no pods for an empty selector.
+    peers = cluster.census.matching((spread.pods,), Counted.STAYING).counts
+    return in_domain(peers * nodes, spread.topology_key, cluster), nodes, domains
+
+
+def _violations(pod: Pod, cluster: Cluster) -> Iterator[tuple[Spread, Mask]]:
+    for spread in pod.shape.constraints.spreads:
+        if spread.required:
+            counts, nodes, domains = crowding(spread, pod, cluster)
+            emptiest = counts[nodes].min() if domains >= max(spread.min_domains, 1) else 0
+            most = emptiest + spread.max_skew - cluster.census.selects(spread.pods, pod)
+            yield spread, (counts > most) | ~has_key(spread.topology_key, cluster)

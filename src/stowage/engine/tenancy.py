@@ -1,0 +1,66 @@
+"""What a placed pod holds of each card on its node."""
+
+from stowage.engine.layout import Records
+from stowage.engine.ledger import CardLoad
+from stowage.model.node import Device
+from stowage.model.pod import Grant, Hold, Placement, Purpose
+from stowage.model.shape import DeviceRequest
+from stowage.model.value import Value
+
+
+class Tenancy(Value, frozen=True):
+    """A bound pod or a hold, as the ledger has been charged for it."""
+
+    placement: Placement
+    hold: Hold | None = None
+    loads: tuple[CardLoad, ...] = ()
+
+    @property
+    def id(self) -> str:
+        return self.hold.id if self.hold else self.placement.pod.uid
+
+    @property
+    def tentative(self) -> bool:
+        """Whether the pod might never arrive."""
+        return self.hold is not None and self.hold.purpose is not Purpose.BIND
+
+
+def grant_of(request: DeviceRequest, device: Device) -> Grant:
+    memory = request.memory_mib + device.memory_mib * request.memory_percent // 100
+    return Grant(request.container, device.id, memory, request.cores, request.transient)
+
+
+def loads_of(placement: Placement, devices: tuple[Device, ...], cards: Records) -> tuple[CardLoad, ...]:
+    """Grants are charged where they say. Without them, all that is known is what the pod asked for."""
+    requests = placement.pod.shape.demand.devices
+    if not devices or not (placement.grants or requests):
+        return ()
+    if placement.grants:
+        return _peaks(placement.grants, devices)
+    if devices[0].shared:
+        # It could be on any card, and what cannot be read counts as used.
+        return _peaks(tuple(grant_of(request, device) for request in requests for device in devices), devices)
+    # The plugin chose whole cards without saying which. They are interchangeable, so take idle ones.
+    running = peak = 0
+    for request in requests:
+        peak = max(peak, running + request.count)
+        running += 0 if request.transient else request.count
+    idle_first = sorted(range(len(devices)), key=cards["tenants"].__getitem__)
+    return tuple(CardLoad(at, devices[at].memory_mib, devices[at].cores, 1) for at in idle_first[:peak])
+
+
+def _peaks(grants: tuple[Grant, ...], devices: tuple[Device, ...]) -> tuple[CardLoad, ...]:
+    """The most that the containers hold of each card at any moment, given in the order that they start."""
+    loads = []
+    for position, device in enumerate(devices):
+        memory = cores = tenants = most_memory = most_cores = most_tenants = 0
+        for grant in grants:
+            if grant.device == device.id:
+                most_memory = max(most_memory, memory + grant.memory_mib)
+                most_cores = max(most_cores, cores + grant.cores)
+                most_tenants = max(most_tenants, tenants + 1)
+                if not grant.transient:
+                    memory, cores, tenants = memory + grant.memory_mib, cores + grant.cores, tenants + 1
+        if most_tenants:
+            loads.append(CardLoad(position, most_memory, most_cores, most_tenants))
+    return tuple(loads)

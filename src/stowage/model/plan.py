@@ -1,0 +1,77 @@
+"""What planners decide."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+
+from stowage.model.group import Promise
+from stowage.model.node import Node
+from stowage.model.pod import Placement, Pod
+from stowage.model.reason import Change, Reason
+from stowage.model.value import Value
+
+
+class Refusal(Value, frozen=True):
+    """Why a pod fits nowhere: how many nodes give each reason, and the same in words."""
+
+    reasons: Mapping[Reason, int]
+    message: str
+
+    @property
+    def cured_by(self) -> Change:
+        changes = Change.NODE
+        for reason in self.reasons:
+            changes |= reason.cured_by
+        return changes
+
+
+class Unplaced(Value, frozen=True):
+    pod: Pod
+    refusal: Refusal
+    # Why no node is bought for it.
+    not_bought_because: str = ""
+
+
+class EvictionReason(StrEnum):
+    PREEMPTED = "Preempted"
+    SCALE_DOWN = "ScaleDown"
+
+
+class Eviction(Value, frozen=True):
+    victim: Placement
+    reason: EvictionReason
+    # The room that is held for its replacement.
+    destination: Placement | None = None
+
+
+class Preemption(Value, frozen=True):
+    """A pod that will fit once its victims, and any that are leaving already, have gone."""
+
+    nominee: Placement
+    victims: tuple[Placement, ...]
+
+
+class ScaleUp(Value, frozen=True):
+    """Grow a group to `target`, provided that its size is still `target - len(nodes)`."""
+
+    group: str
+    target: int
+    nodes: tuple[Node, ...]
+    promises: tuple[Promise, ...]
+
+
+class ScaleDown(Value, frozen=True):
+    """Remove a node, provided that these are still all of its pods and each still fits its destination."""
+
+    group: str
+    node: str
+    evictions: tuple[Eviction, ...]
+
+
+class Plan(Value, frozen=True):
+    placements: tuple[Placement, ...]
+    preemptions: tuple[Preemption, ...]
+    unplaced: tuple[Unplaced, ...]
+    scale_ups: tuple[ScaleUp, ...]
+    scale_downs: tuple[ScaleDown, ...]
+    # Why each node of a group that stays cannot go.
+    kept: Mapping[str, str]

@@ -1,0 +1,32 @@
+"""Everything that a decision may depend on."""
+
+from stowage.model.group import NodeGroup, Promise
+from stowage.model.node import Node
+from stowage.model.pod import Budget, Hold, Placement, Pod
+from stowage.model.settings import Settings
+from stowage.model.surroundings import Surroundings
+from stowage.model.value import Value
+
+
+class Fleet(Value, frozen=True):
+    """The node groups, and what else scaling them depends on."""
+
+    groups: tuple[NodeGroup, ...] = ()
+    promises: tuple[Promise, ...] = ()
+    # One pod for each DaemonSet. Those that fit a new node get there first.
+    daemons: tuple[Pod, ...] = ()
+
+
+class Snapshot(Value, frozen=True):
+    """A cluster at one moment. Get one from `stowage.load`; its fields are internal."""
+
+    nodes: tuple[Node, ...] = ()
+    running: tuple[Placement, ...] = ()
+    pending: tuple[Pod, ...] = ()
+    holds: tuple[Hold, ...] = ()
+    budgets: tuple[Budget, ...] = ()
+    surroundings: Surroundings = Surroundings()
+    fleet: Fleet = Fleet()
+    settings: Settings = Settings()
+    now: float = 0.0
+    warnings: tuple[str, ...] = ()
