@@ -46,9 +46,7 @@ async def start_sandbox(binaries: Mapping[str, Path]) -> AsyncIterator[Any]:
     async with AsyncExitStack() as stack:
         yield start
     if violations := [violation for sandbox in started for violation in sandbox.kubelet.violations]:
-        pytest.fail(
-            "\n  ".join(["the simulated nodes saw a scheduler misbehave:", *violations]), pytrace=False
-        )
+        pytest.fail("\n  ".join(["the simulated nodes saw a scheduler misbehave:", *violations]), pytrace=False)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -153,9 +153,7 @@ def tainted(effect: str) -> Json:
 
 
 # Card c is unhealthy, and card d has one slot.
-HAMI = a_node(
-    "", a_card("a", 1000), a_card("b", 1000), a_card("c", 1000, health=False), a_card("d", 1000, count=1)
-)
+HAMI = a_node("", a_card("a", 1000), a_card("b", 1000), a_card("c", 1000, health=False), a_card("d", 1000, count=1))
 PLAIN = a_node("", gpu=2)
 CPU = a_node("", pods=2)
 ONE_SLOT = Binding([gpu(1)], row(1, cards="d"))
@@ -273,9 +271,7 @@ async def test_wrong_cards_fail(shared: Sandbox, node: Json, bindings: list[Bind
 
 @in_shared_loop
 @table("node,bindings,reason", NO_ROOM)
-async def test_the_kubelet_checks_again(
-    shared: Sandbox, node: Json, bindings: list[Binding], reason: str
-) -> None:
+async def test_the_kubelet_checks_again(shared: Sandbox, node: Json, bindings: list[Binding], reason: str) -> None:
     status = (await bind_in_turn(shared, node, bindings))["status"]
 
     assert (status["phase"], status["reason"]) == ("Failed", reason)
@@ -290,9 +286,7 @@ async def test_a_served_pod_is_ready_and_its_rows_are_consumed(shared: Sandbox) 
 
     annotations, status = pod["metadata"]["annotations"], pod["status"]
     assert (annotations[TO_ALLOCATE], annotations[BIND_PHASE]) == (";;", "success")
-    assert {"Initialized", "Ready"} <= {
-        each["type"] for each in status["conditions"] if each["status"] == "True"
-    }
+    assert {"Initialized", "Ready"} <= {each["type"] for each in status["conditions"] if each["status"] == "True"}
     assert status["initContainerStatuses"][0]["state"]["terminated"]["exitCode"] == 0
     assert shared.kubelet.served[-1] == (node, f"default/{pod['metadata']['name']}")
 
@@ -339,9 +333,7 @@ async def test_a_terminating_pod_holds_its_share_until_it_is_gone(
 
 
 @in_shared_loop
-async def test_two_pods_in_flight_on_one_node_are_a_violation(
-    shared: Sandbox, monkeypatch: pytest.MonkeyPatch
-) -> None:
+async def test_two_pods_in_flight_on_one_node_are_a_violation(shared: Sandbox, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setattr(shared.kubelet, "allocate_seconds", 3600)
     node = await add_node(shared, HAMI)
 
@@ -477,9 +469,7 @@ COMMAND = (sys.executable, "-m", "stowage", "sandbox")
 
 
 @asynccontextmanager
-async def running_command(
-    scratch: Path, *flags: str
-) -> AsyncIterator[tuple[asyncio.subprocess.Process, Path]]:
+async def running_command(scratch: Path, *flags: str) -> AsyncIterator[tuple[asyncio.subprocess.Process, Path]]:
     """Yield the process and the kubeconfig that it printed. Its temporary files go in `scratch`."""
     process = await asyncio.create_subprocess_exec(
         *COMMAND, *flags, stdout=subprocess.PIPE, env=os.environ | {"TMPDIR": str(scratch)}
@@ -522,9 +512,7 @@ async def test_no_process_outlives_the_command(name: str, tmp_path: Path) -> Non
             assert (status, await process.stdout.read(), names_in(tmp_path)) == (0, b"", [])
 
 
-async def test_kubectl_works_with_the_printed_kubeconfig(
-    binaries: Mapping[str, Path], tmp_path: Path
-) -> None:
+async def test_kubectl_works_with_the_printed_kubeconfig(binaries: Mapping[str, Path], tmp_path: Path) -> None:
     config, wanted = tmp_path / "stowage.yaml", tmp_path / "kubeconfig"
     config.write_text(GROUPS)
 
@@ -543,9 +531,7 @@ def test_a_kubeconfig_of_the_users_own_is_never_replaced(tmp_path: Path) -> None
     precious = tmp_path / "config"
     precious.write_text("current-context: production\n")
 
-    result = subprocess.run(
-        [*COMMAND, f"--kubeconfig={precious}"], capture_output=True, text=True, timeout=60
-    )
+    result = subprocess.run([*COMMAND, f"--kubeconfig={precious}"], capture_output=True, text=True, timeout=60)
 
     assert (result.returncode, result.stdout) == (2, "")
     assert "will not be replaced" in result.stderr

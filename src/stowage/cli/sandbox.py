@@ -14,9 +14,7 @@ import typer
 def sandbox(
     config: Annotated[
         Path | None,
-        typer.Option(
-            metavar="FILE", help="Give the cloud this file's node groups. Default: one group of T4s."
-        ),
+        typer.Option(metavar="FILE", help="Give the cloud this file's node groups. Default: one group of T4s."),
     ] = None,
     kubeconfig: Annotated[
         Path | None,
@@ -64,9 +62,7 @@ async def _serve(
         check_replaceable(kubeconfig)  # Before the wait for the cluster, not after it.
     cluster = Sandbox(folder, machines_of(config), boot_seconds=boot_delay, register_seconds=register_delay)
     async with cluster:
-        with (
-            copied(cluster.kubeconfig, kubeconfig) if kubeconfig else nullcontext(cluster.kubeconfig) as path
-        ):
+        with copied(cluster.kubeconfig, kubeconfig) if kubeconfig else nullcontext(cluster.kubeconfig) as path:
             _announce(path, cluster.control_plane.binaries["kubectl"], config_file, config.cloud.provider)
             await cluster.control_plane.supervise()
 
@@ -88,9 +84,7 @@ def _announce(kubeconfig: Path, kubectl: Path, config_file: Path, provider: str)
         run += " --components scheduler  # to scale as well, set cloud.provider to sandbox"
     steps = (f"export KUBECONFIG={_quoted(kubeconfig)}", f"{_quoted(kubectl)} get nodes", run)
     print(kubeconfig.absolute(), flush=True)
-    print(
-        "The sandbox is up until you press Ctrl-C. In another terminal:", *steps, sep="\n  ", file=sys.stderr
-    )
+    print("The sandbox is up until you press Ctrl-C. In another terminal:", *steps, sep="\n  ", file=sys.stderr)
 
 
 def _quoted(path: Path) -> str:

@@ -54,7 +54,9 @@ def confirm(cluster: Cluster, placement: Placement) -> bool:
     """Whether a placement that is not in the cluster would fit, on the very cards that it names."""
     pod = placement.pod
     row = _row_with_room(cluster, pod, placement.node)
-    if row is None or (pod.claims and choose_volumes(pod, row, cluster) is None):
+    if row is None or len(placement.grants) != sum(request.count for request in pod.shape.demand.devices):
+        return False
+    if pod.claims and choose_volumes(pod, row, cluster) != placement.volumes:
         return False
     return isinstance(allocate(cluster, pod.shape.demand, row, CardOrder.BINPACK, placement.grants), tuple)
 

@@ -66,9 +66,7 @@ class Credentials:
             elif self._loader is not None:
                 await self._loader.load_and_set(found)
             else:
-                self._loader = await config.load_kube_config(
-                    self._paths, self._context, found, persist_config=False
-                )
+                self._loader = await config.load_kube_config(self._paths, self._context, found, persist_config=False)
             return Endpoint(
                 url=str(found.host),
                 tls=self._tls_context(found),

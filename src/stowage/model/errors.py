@@ -23,3 +23,15 @@ class ClusterError(StowageError):
 
 class CloudError(StowageError):
     """The cloud could not be reached, or refused a request."""
+
+
+class NoCapacityError(CloudError):
+    """The cloud has no machines or no quota for a group. The group is backed off, and another is tried."""
+
+
+class CloudBusyError(CloudError):
+    """The cloud is throttling us, or is in the middle of another operation. The same request is tried again."""
+
+    def __init__(self, problem: str, retry_after: float = 10.0) -> None:
+        super().__init__(problem)
+        self.retry_after = retry_after

@@ -1,6 +1,7 @@
 """Node groups, and the promises made about nodes that they do not have yet."""
 
 from stowage.model.node import Node
+from stowage.model.selectors import Labels, Taint
 from stowage.model.value import Value
 
 # How long a node may take from its purchase to its first pod.
@@ -28,3 +29,28 @@ class Promise(Value, frozen=True):
     group: str
     pattern: tuple[tuple[str, int], ...]
     expires: float
+
+
+class Instance(Value, frozen=True):
+    """A machine that the cloud lists in a pool, whether or not it has become a node."""
+
+    # As its node's `spec.providerID` has it or will have it. Case is ignored.
+    provider_id: str
+    # The cloud's own words, if the machine could not be created.
+    failure: str = ""
+
+
+class Pool(Value, frozen=True):
+    """What the cloud says about one node group."""
+
+    # How many machines it has been asked for, leaving out any that it is deleting.
+    target: int
+    instances: tuple[Instance, ...] = ()
+    # Why nothing may be written to it at present, such as an upgrade.
+    frozen_because: str = ""
+    # The cloud's own words, if it has given up on reaching the target.
+    failure: str = ""
+    # What its nodes will be like, as far as the cloud knows.
+    instance_type: str = ""
+    labels: Labels = {}
+    taints: tuple[Taint, ...] = ()

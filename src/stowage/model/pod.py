@@ -41,6 +41,8 @@ class Pod(Value, frozen=True):
     unsupported: str = ""
     # Why it must not be evicted to save a node.
     pinned_because: str = ""
+    # It may be evicted to save a node only if a disruption budget vouches for it.
+    needs_budget: bool = False
 
     @property
     def key(self) -> str:

@@ -2,13 +2,11 @@
 
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator
-from itertools import groupby
 
 from msgspec.structs import replace
 
 from stowage.engine import fit
 from stowage.engine.cluster import Cluster
-from stowage.model.group import Promise
 from stowage.model.node import CPU, MEMORY, Node, NodeState
 from stowage.model.pod import Hold, Placement, Pod, Purpose
 from stowage.model.selectors import HOSTNAME
@@ -81,33 +79,3 @@ def fill(cluster: Cluster, node: str, queues: Iterable[Iterable[Pod]], expires: 
             cluster.hold(Hold(placement, Purpose.PROMISE, expires))
             placed.append(placement)
     return placed
-
-
-def pattern_of(placements: Iterable[Placement]) -> tuple[tuple[str, int], ...]:
-    runs = groupby(placement.pod.shape.digest for placement in placements)
-    return tuple((digest, len(list(run))) for digest, run in runs)
-
-
-def redeem(cluster: Cluster, node: str, promises: list[Promise], backlog: Backlog, expires: float) -> list[Placement]:
-    """Keep the first of its group's promises that a node can keep, and take it off the list.
-
-    A promise is to shapes, not to pods, so it goes to whichever pods of those shapes are waiting.
-    """
-    waiting: dict[str, list[Pod]] = {}
-    for queue in backlog.queues():
-        waiting.setdefault(queue[0].shape.digest, []).extend(queue)
-    for promise in dict.fromkeys(each for each in promises if each.group == cluster.nodes[node].group):
-        pods: list[Pod] = []
-        taken: dict[str, int] = {}
-        for digest, count in promise.pattern:
-            start = taken.get(digest, 0)
-            pods += waiting.get(digest, [])[start : start + count]
-            taken[digest] = start + count
-        with cluster.trial() as trial:
-            placed = fill(cluster, node, [pods], expires)
-            if placed and len(placed) == len(pods):
-                trial.commit()
-                promises.remove(promise)
-                backlog.remove(placed)
-                return placed
-    return []

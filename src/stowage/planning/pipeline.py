@@ -1,6 +1,6 @@
 """The one pipeline, which `stowage plan` runs on a snapshot and `stowage run` on a fork of its live state."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 
 from stowage.engine.cluster import Cluster
 from stowage.engine.diagnosis import diagnose
@@ -9,6 +9,7 @@ from stowage.model.plan import Plan, ScaleUp, Unplaced
 from stowage.model.pod import Pod
 from stowage.model.snapshot import Fleet, Snapshot
 from stowage.planning.backlog import Backlog
+from stowage.planning.promises import keep_promises
 from stowage.planning.scale_down import scale_down
 from stowage.planning.scale_up import scale_up, use_starting_nodes, why_not_bought
 from stowage.planning.schedule import admit, likeness, schedule
@@ -21,16 +22,18 @@ def plan(snapshot: Snapshot) -> Plan:
     return decide(Cluster.of(snapshot), snapshot.pending, snapshot.fleet, snapshot.now)
 
 
-def decide(cluster: Cluster, pending: Iterable[Pod], fleet: Fleet, now: float) -> Plan:
+def decide(cluster: Cluster, pending: Sequence[Pod], fleet: Fleet, now: float) -> Plan:
     """Leaves the cluster as it would be once the plan was carried out."""
     serving = [name for name, node in cluster.nodes.items() if node.state is not NodeState.STARTING]
+    promises = [promise for promise in fleet.promises if promise.expires > now]
 
     # 1. Admit, claim holds, place and preempt, on the nodes that are there.
+    keep_promises(cluster, promises, pending, now)
     scheduled = schedule(cluster, admit(pending), now)
 
     # 2. Use the nodes that are on their way, and only then buy more.
     backlog = Backlog(pod for pod in scheduled.unplaced if not _buys_nothing(pod))
-    promised = use_starting_nodes(cluster, fleet, backlog, now)
+    promised = use_starting_nodes(cluster, fleet, promises, backlog, now)
     growth = scale_up(cluster, fleet, backlog, now)
 
     # 3. Say why the rest must wait.

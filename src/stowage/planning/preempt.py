@@ -26,7 +26,7 @@ def preempt(cluster: Cluster, pod: Pod, now: float) -> Preemption | None:
     """Nominate a node for the pod, hold the room there, and mark the victims as leaving."""
     if cluster.settings.predicting or pod.unsupported:
         return None
-    if standing := _standing_nomination(cluster, pod):
+    if standing := renominate(cluster, pod, now):
         return standing
     if not pod.may_preempt or min(cluster.census.priorities, default=pod.priority) >= pod.priority:
         return None
@@ -46,20 +46,25 @@ def preempt(cluster: Cluster, pod: Pod, now: float) -> Preemption | None:
     return preemption
 
 
-def _standing_nomination(cluster: Cluster, pod: Pod) -> Preemption | None:
-    """The pod's nomination, if it will still fit there once the pods that are leaving have gone."""
-    for hold in cluster.holds_for(pod):
-        if hold.purpose is Purpose.NOMINATION:
-            nominee = replace(hold.placement, pod=pod)
-            with cluster.trial():
-                cluster.remove(hold.id)
-                for tenancy in cluster.tenants(nominee.node):
-                    if tenancy.placement.pod.terminating:
-                        cluster.remove(tenancy.id)
-                if fit.confirm(cluster, nominee):
-                    return Preemption(nominee, ())
-            cluster.remove(hold.id)
-    return None
+def renominate(cluster: Cluster, pod: Pod, now: float) -> Preemption | None:
+    """Hold the pod's room on its nominated node, if it will fit there once the pods that are leaving have gone."""
+    held = next((hold for hold in cluster.holds_for(pod) if hold.purpose is Purpose.NOMINATION), None)
+    if not held and not pod.nominated:
+        return None
+    node = held.placement.node if held else pod.nominated
+    if held:
+        cluster.remove(held.id)
+    with cluster.trial():
+        for tenancy in cluster.tenants(node):
+            if tenancy.placement.pod.terminating:
+                cluster.remove(tenancy.id)
+        nominee = replace(held.placement, pod=pod) if held else None
+        if not (nominee and fit.confirm(cluster, nominee)):
+            nominee = fit.fit_on(cluster, pod, node, tightest=True)
+    if not nominee:
+        return None
+    cluster.hold(Hold(nominee, Purpose.NOMINATION, held.expires if held else now + NOMINATION_SECONDS))
+    return Preemption(nominee, ())
 
 
 def _candidates(cluster: Cluster, pod: Pod) -> list[str]:

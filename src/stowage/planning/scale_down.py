@@ -65,6 +65,8 @@ def vacate(cluster: Cluster, node: Node, destinations: Mask, now: float) -> tupl
     for victim in moving.values():
         if obstacle := victim.pod.pinned_because or victim.pod.unsupported:
             return f"{victim.pod.key} cannot be moved: {obstacle}"
+        if victim.pod.needs_budget and not cluster.budgets_over(victim.pod):
+            return f"{victim.pod.key} cannot be moved: it is a system pod with no disruption budget"
     row, evictions = cluster.ledger.rows[node.name], []
     pods = list(Backlog(each.pod for each in moving.values()))
     liking = [PreferredNodes().raw(pod, cluster) for pod in pods]

@@ -18,7 +18,8 @@ from stowage.model.pod import Placement, Pod
 from stowage.model.reason import Reason
 from stowage.model.shape import Shape
 from stowage.model.snapshot import Fleet
-from stowage.planning.backlog import Backlog, fill, pattern_of, redeem, suppose_ready
+from stowage.planning.backlog import Backlog, fill, suppose_ready
+from stowage.planning.promises import pattern_of, redeem
 
 _MOST_COPIES = 128
 
@@ -34,7 +35,9 @@ class _Offer(NamedTuple):
     pods: list[Pod]
 
 
-def use_starting_nodes(cluster: Cluster, fleet: Fleet, backlog: Backlog, now: float) -> list[Placement]:
+def use_starting_nodes(
+    cluster: Cluster, fleet: Fleet, promises: list[Promise], backlog: Backlog, now: float
+) -> list[Placement]:
     """Nodes that were asked for and have not registered are named `GROUP-starting-N`."""
     starting = [node for _, node in sorted(cluster.nodes.items()) if node.state is NodeState.STARTING]
     names = [suppose_ready(cluster, node, node.name, fleet.daemons).name for node in starting]
@@ -45,7 +48,7 @@ def use_starting_nodes(cluster: Cluster, fleet: Fleet, backlog: Backlog, now: fl
                 _unused_names(cluster, f"{group.name}-starting"), max(group.size - registered[group.name], 0)
             )
             names += [suppose_ready(cluster, group.template, name, fleet.daemons).name for name in missing]
-    promises, expires = list(fleet.promises), now + STARTUP_SECONDS
+    expires = now + STARTUP_SECONDS
     placed = [each for name in names for each in redeem(cluster, name, promises, backlog, expires)]
     for name in names:
         backlog.remove(more := fill(cluster, name, backlog.queues(), expires))

@@ -1,6 +1,6 @@
 """Give pending pods room on the nodes that are there: what is held for them, what is free, or another's."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -9,7 +9,7 @@ from stowage.engine import fit
 from stowage.engine.cluster import Cluster
 from stowage.model.plan import Preemption
 from stowage.model.pod import Hold, Placement, Pod, Purpose, Unit
-from stowage.planning.preempt import preempt
+from stowage.planning.preempt import preempt, renominate
 
 
 @dataclass
@@ -25,8 +25,10 @@ def admit(pods: Iterable[Pod]) -> list[Unit]:
     return [Unit((pod,)) for pod in sorted(pods, key=lambda pod: pod.queue_order)]
 
 
-def schedule(cluster: Cluster, units: Iterable[Unit], now: float) -> Outcome:
+def schedule(cluster: Cluster, units: Sequence[Unit], now: float) -> Outcome:
     fit.expect(cluster)
+    for nominee in (pod for unit in units for pod in unit.pods if pod.nominated):
+        renominate(cluster, nominee, now)
     outcome = Outcome()
     # Until something changes, what failed for one pod will fail for its twins.
     hopeless: set[Hashable] = set()

@@ -31,9 +31,7 @@ class Cloud:
     IDs)`. A change to the delays applies to the instances launched after it.
     """
 
-    def __init__(
-        self, api: Api, groups: Sequence[Machine], *, boot_seconds: float, register_seconds: float
-    ) -> None:
+    def __init__(self, api: Api, groups: Sequence[Machine], *, boot_seconds: float, register_seconds: float) -> None:
         self.requests: list[tuple[str, str, int | list[str]]] = []
         self.boot_seconds, self.register_seconds = boot_seconds, register_seconds
         self._api, self._fleet = api, Fleet(Client(api))
@@ -43,9 +41,7 @@ class Cloud:
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self._fleet.close)
-            await self._fleet.launch_at_once(
-                [each for each in self._groups.values() for _ in range(each.min)]
-            )
+            await self._fleet.launch_at_once([each for each in self._groups.values() for _ in range(each.min)])
             runner = web.AppRunner(self._application(), access_log=None, shutdown_timeout=0.1)
             await runner.setup()
             stack.push_async_callback(runner.cleanup)
@@ -108,9 +104,7 @@ class Cloud:
     async def _remove(self, request: web.Request) -> web.Response:
         group, named = self._group(request), (await _read(request, _Removal)).instances
         self.requests.append((group.id, "remove", named))
-        await self._fleet.terminate(
-            [each.node for each in self._fleet.members(group) if each.provider_id in named]
-        )
+        await self._fleet.terminate([each.node for each in self._fleet.members(group) if each.provider_id in named])
         return await self._describe(request)
 
     def _group(self, request: web.Request) -> Machine:

@@ -20,8 +20,7 @@ if TYPE_CHECKING:
 
 # The node lifecycle controller is left out: it would evict from nodes that send no heartbeats.
 _CONTROLLERS = (
-    "deployment,replicaset,statefulset,daemonset,job,"
-    "disruption,garbagecollector,podgc,namespace,serviceaccount"
+    "deployment,replicaset,statefulset,daemonset,job,disruption,garbagecollector,podgc,namespace,serviceaccount"
 )
 # Start-up is mostly allocation, so collecting less often shortens it.
 _GO_SETTINGS = {"GOGC": "400"}
@@ -83,9 +82,7 @@ class ControlPlane:
         if self._controllers:
             manager = self._launch("kube-controller-manager", self._controller_flags(), _GO_SETTINGS)
             # It serves no port, so we wait for the first thing that it makes.
-            await manager.wait_until(
-                partial(self._serves, "/api/v1/namespaces/default/serviceaccounts/default")
-            )
+            await manager.wait_until(partial(self._serves, "/api/v1/namespaces/default/serviceaccounts/default"))
 
     def _launch(self, program: str, flags: Flags, environment: dict[str, str]) -> Daemon:
         daemon = Daemon(self.binaries[program], flags, self._folder, environment)

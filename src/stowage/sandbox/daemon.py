@@ -39,9 +39,7 @@ def free_ports(count: int) -> list[int]:
 class Daemon:
     """One program, which logs to a file in `folder`. It can be started again after it is stopped."""
 
-    def __init__(
-        self, program: Path, flags: Flags, folder: Path, environment: Mapping[str, str] | None = None
-    ) -> None:
+    def __init__(self, program: Path, flags: Flags, folder: Path, environment: Mapping[str, str] | None = None) -> None:
         self._name = program.name
         self._command = [str(program), *(f"--{name}={value}" for name, value in flags.items())]
         # None of ours is inherited: a proxy or an ETCD_ variable would redirect the program.

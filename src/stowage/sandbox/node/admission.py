@@ -60,10 +60,7 @@ def _refusals(pod: Pod, node: Node, neighbours: Collection[Footprint]) -> Iterat
 
 def _amounts(quantities: Strings) -> Counter[str]:
     return Counter(
-        {
-            name: math.ceil(parse_quantity(text) * (1000 if name == "cpu" else 1))
-            for name, text in quantities.items()
-        }
+        {name: math.ceil(parse_quantity(text) * (1000 if name == "cpu" else 1)) for name, text in quantities.items()}
     )
 
 

@@ -62,9 +62,7 @@ class Client:
         """False if the node is gone, or the patch names a resource version that it has left behind."""
         # This subresource takes annotations as well as the status.
         path = f"{_NODES}/{name}/status"
-        reply = await self._persist(
-            lambda: self._api.patch(path, patch, STRATEGIC_PATCH), HTTPStatus.CONFLICT
-        )
+        reply = await self._persist(lambda: self._api.patch(path, patch, STRATEGIC_PATCH), HTTPStatus.CONFLICT)
         return reply is not None
 
     async def delete_node(self, name: str) -> None:
@@ -72,9 +70,7 @@ class Client:
 
     async def _patch_pod(self, pod: Pod, subresource: str, patch: Json) -> None:
         try:
-            await self._persist(
-                lambda: self._api.patch(_pod_path(pod.key) + subresource, patch, STRATEGIC_PATCH)
-            )
+            await self._persist(lambda: self._api.patch(_pod_path(pod.key) + subresource, patch, STRATEGIC_PATCH))
         except ApiError:
             if await self.is_live(pod):
                 raise

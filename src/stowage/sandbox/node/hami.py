@@ -117,17 +117,14 @@ def decode_rows(text: str, containers: int) -> Rows:
 
 def _decode_grant(entry: str) -> Grant:
     match entry.split(","):
-        case [uuid, vendor, memory, cores, *_] if (
-            vendor == VENDOR and memory.isdecimal() and cores.isdecimal()
-        ):
+        case [uuid, vendor, memory, cores, *_] if vendor == VENDOR and memory.isdecimal() and cores.isdecimal():
             return Grant(uuid, int(memory), int(cores))
     raise AllocationError(f"the device {entry!r} is not of the form UUID,{VENDOR},MiB,cores")
 
 
 def encode_rows(rows: Rows) -> str:
     return "".join(
-        "".join(f"{grant.card},{VENDOR},{grant.memory_mib},{grant.cores}:" for grant in row) + ";"
-        for row in rows
+        "".join(f"{grant.card},{VENDOR},{grant.memory_mib},{grant.cores}:" for grant in row) + ";" for row in rows
     )
 
 

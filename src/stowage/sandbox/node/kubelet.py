@@ -150,9 +150,7 @@ class Kubelet:
         if needs_plugin(pod):
             node_name = pod.spec.node_name
             try:
-                await host.plugin.serve(
-                    pod, delay=self.allocate_seconds, runs_hami=self._runs_hami(node_name)
-                )
+                await host.plugin.serve(pod, delay=self.allocate_seconds, runs_hami=self._runs_hami(node_name))
             except AllocationError as error:
                 return Refusal("UnexpectedAdmissionError", str(error))
             self.served.append((node_name, pod.key))

@@ -1,0 +1,53 @@
+"""One module a cloud. Others plug in through the entry point group `stowage.clouds`."""
+
+import asyncio
+from collections.abc import Callable
+from importlib import import_module
+from importlib.metadata import entry_points
+
+from stowage.clouds.cloud import Cloud
+from stowage.formats.config import CloudConfig, Config
+from stowage.kube.api import Api
+from stowage.model.errors import CloudError, InputError
+from stowage.model.group import Pool
+
+# Each has a module with a function `connect(options, api)`. They are imported on use, as their SDKs are large.
+_BUILT_IN = ("sandbox",)
+_DESCRIBE_SECONDS = 60
+
+
+def connect(config: CloudConfig, api: Api) -> Cloud:
+    """A plug-in's entry point is called with the options under its name in the configuration."""
+    if config.provider in _BUILT_IN:
+        built_in: Callable[[object, Api], Cloud] = import_module(f"{__name__}.{config.provider}").connect
+        return built_in(config.options, api)
+    plug_ins = entry_points(group="stowage.clouds")
+    if config.provider not in plug_ins.names:
+        known = ", ".join(sorted({*_BUILT_IN, *plug_ins.names}))
+        raise InputError(f"cloud.provider: there is no provider {config.provider!r}.", f"use one of {known}.")
+    plug_in: Callable[[object], Cloud] = plug_ins[config.provider].load()
+    return plug_in(config.options)
+
+
+async def describe(cloud: Cloud, group_id: str) -> Pool:
+    """Whatever goes wrong in a provider comes out as a CloudError, so that it harms only this group."""
+    try:
+        async with asyncio.timeout(_DESCRIBE_SECONDS):
+            return await cloud.describe(group_id)
+    except CloudError:
+        raise
+    except Exception as error:
+        raise CloudError(f"{type(error).__name__}: {error}") from error
+
+
+async def describe_all(cloud: Cloud, config: Config, warn: Callable[[str], None]) -> dict[str, Pool]:
+    pools = {}
+
+    async def one(name: str, group_id: str) -> None:
+        try:
+            pools[name] = await describe(cloud, group_id)
+        except CloudError as error:
+            warn(f"group {name} is left alone: {error.problem} {error.hint}".rstrip())
+
+    await asyncio.gather(*(one(group.name, group.id) for group in config.node_groups))
+    return pools

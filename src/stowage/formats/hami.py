@@ -1,0 +1,165 @@
+"""HAMi's annotations that are the same for every vendor: card inventories, device lists and the node lock."""
+
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from stowage.formats.objects.wire import timestamp
+from stowage.model.shape import CardOrder, Policy
+from stowage.model.value import Value
+
+PREFIX = "hami.io/"
+LOCK = "hami.io/mutex.lock"
+ASSIGNED_NODE = "hami.io/vgpu-node"
+ASSIGNED_TIME = "hami.io/vgpu-time"
+BIND_PHASE = "hami.io/bind-phase"
+BIND_TIME = "hami.io/bind-time"
+CORDONED_CARDS = "hami.io/device-cordon"
+NODE_POLICY = "hami.io/node-scheduler-policy"
+CARD_POLICY = "hami.io/gpu-scheduler-policy"
+CARD_WEIGHTS = "hami.io/device-scoring-weights"
+SCHEDULER_NAME = "hami-scheduler"
+
+# HAMi's numbers are 32-bit.
+_MOST = 2**31 - 1
+_LONGEST_LABEL_VALUE = 63
+_CARD_ORDERS = {"binpack": CardOrder.BINPACK, "topology-aware": CardOrder.TOPOLOGY}
+
+
+class Card(Value, frozen=True):
+    """An entry of a node's register annotation. The JSON form leaves out zero values."""
+
+    id: str = ""
+    count: int = 0
+    devmem: int = 0
+    devcore: int = 0
+    type: str = ""
+    numa: int = 0
+    health: bool = False
+    index: int = 0
+    mode: str = ""
+
+
+class Share(Value, frozen=True):
+    """An entry of a pod's device list."""
+
+    id: str
+    vendor: str
+    memory_mib: int
+    cores: int
+
+
+class Handover(Value, frozen=True):
+    """What a device plugin needs written to serve a pod. The binder knows no more of any vendor than this."""
+
+    lock_key: str
+    lock_value: str
+    labels: Mapping[str, str]
+    annotations: Mapping[str, str]
+
+
+def parse_cards(value: str) -> list[Card]:
+    """Read any of the three encodings. Raises ValueError."""
+    if value.lstrip().startswith("["):
+        try:
+            cards = msgspec.json.decode(value, type=list[Card])
+        except msgspec.DecodeError as error:
+            raise ValueError(str(error)) from None
+    elif ":" in value:
+        cards = [_legacy_card(segment.split(",")) for segment in value.split(":") if segment.strip()]
+    else:
+        raise ValueError("it is neither JSON nor a list of cards that end in ':'")
+    if any(not 0 <= number <= _MOST for card in cards for number in (card.count, card.devmem, card.devcore)):
+        raise ValueError("a card's size is out of range")
+    if len({card.id for card in cards} - {""}) < len(cards):
+        raise ValueError("a card's id is missing or repeated")
+    return cards
+
+
+def _legacy_card(fields: list[str]) -> Card:
+    if len(fields) not in (7, 9):
+        raise ValueError(f"a card has {len(fields)} fields, not 7 or 9")
+    id_, count, memory, cores, model, numa, health, index, mode = (*fields, "0", "hami-core")[:9]
+    return Card(id_.strip(), int(count), int(memory), int(cores), model, int(numa), is_true(health), int(index), mode)
+
+
+def parse_shares(value: str) -> list[list[Share]]:
+    """A row for each container, and an empty one after the last. Raises ValueError."""
+    return [[_share(piece.split(",")) for piece in row.split(":") if "," in piece] for row in value.split(";")]
+
+
+def _share(fields: list[str]) -> Share:
+    if len(fields) < 4:
+        raise ValueError(f"a device has {len(fields)} fields, not 4")
+    share = Share(fields[0], fields[1], int(fields[2]), int(fields[3]))
+    if not (0 <= share.memory_mib <= _MOST and 0 <= share.cores <= _MOST):
+        raise ValueError("a device's size is out of range")
+    return share
+
+
+def format_shares(rows: Sequence[Sequence[Share]]) -> str:
+    return "".join(
+        "".join(f"{each.id},{each.vendor},{each.memory_mib},{each.cores}:" for each in row) + ";" for row in rows
+    )
+
+
+def handover(namespace: str, name: str, node: str, device_lists: Mapping[str, str], now: float) -> Handover:
+    unix_time = str(int(now))
+    return Handover(
+        lock_key=LOCK,
+        lock_value=f"{timestamp(now)},{namespace},{name}",
+        labels={ASSIGNED_NODE: node} if len(node) <= _LONGEST_LABEL_VALUE else {},
+        annotations={
+            **device_lists,
+            ASSIGNED_NODE: node,
+            ASSIGNED_TIME: unix_time,
+            BIND_PHASE: "allocating",
+            BIND_TIME: unix_time,
+        },
+    )
+
+
+def lock_owner(value: str) -> str:
+    """The pod that a lock names, as `namespace/name`. The oldest form names none."""
+    parts = value.split(",")
+    return f"{parts[1]}/{parts[2]}" if len(parts) == 3 and all(parts) else ""
+
+
+def is_true(value: str) -> bool:
+    return value.strip() in ("1", "t", "T", "true", "True", "TRUE")
+
+
+def listed(value: str) -> tuple[str, ...]:
+    return tuple(item for each in value.split(",") if (item := each.strip()))
+
+
+def node_policy(annotations: Mapping[str, str]) -> Policy | None:
+    if NODE_POLICY not in annotations:
+        return None
+    return Policy.SPREAD if annotations[NODE_POLICY] == "spread" else Policy.BINPACK
+
+
+def card_order(annotations: Mapping[str, str]) -> CardOrder | None:
+    """The first of a chain of policies that orders cards. HAMi spreads when it knows none of them."""
+    chain = listed(annotations.get(CARD_POLICY, ""))
+    ordering = next((policy for policy in chain if policy == "spread" or policy in _CARD_ORDERS), "")
+    return _CARD_ORDERS.get(ordering, CardOrder.SPREAD) if chain else None
+
+
+def wants_idle_card(annotations: Mapping[str, str]) -> bool:
+    return "mutex" in listed(annotations.get(CARD_POLICY, ""))
+
+
+def load_weights(annotations: Mapping[str, str]) -> tuple[int, int, int]:
+    """Raises ValueError."""
+    value = annotations.get(CARD_WEIGHTS, "slot=1,core=1,memory=1")
+    given = {key.strip(): number.strip() for key, _, number in (each.partition("=") for each in listed(value))}
+    numbers = [given.get(key, "") for key in ("slot", "core", "memory")]
+    if (
+        len(given) != 3
+        or not all(each.isdecimal() and len(each) < 10 for each in numbers)
+        or not any(map(int, numbers))
+    ):
+        raise ValueError(f"{CARD_WEIGHTS} is {value!r}; write three whole numbers, as in slot=1,core=1,memory=3")
+    slot, core, memory = map(int, numbers)
+    return slot, core, memory

@@ -1,0 +1,131 @@
+"""The objects besides pods and nodes that decisions depend on. They change seldom, so they are kept as read."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, TypeVar
+
+from stowage.formats.config import HamiConfig
+from stowage.formats.objects import storage, wire
+from stowage.formats.objects.constraints import label_selector
+from stowage.formats.objects.pods import PodReader
+from stowage.formats.objects.requests import amounts
+from stowage.formats.objects.wire import Named, Strings, Wire
+from stowage.formats.objects.workloads import Workload
+from stowage.model.pod import Budget, Pod
+from stowage.model.surroundings import Quota, Surroundings
+
+Kept = TypeVar("Kept", bound=Named)
+
+
+class Namespace(Named, frozen=True):
+    pass
+
+
+class PriorityClass(Named, frozen=True):
+    value: int = 0
+    preemption_policy: str = ""
+
+
+class _QuotaSpec(Wire, frozen=True):
+    hard: Strings = {}
+
+
+class ResourceQuota(Named, frozen=True):
+    spec: _QuotaSpec = _QuotaSpec()
+
+
+class _BudgetSpec(Wire, frozen=True):
+    selector: wire.LabelSelector | None = None
+
+
+class _BudgetStatus(Wire, frozen=True):
+    disruptions_allowed: int = 0
+
+
+class PodDisruptionBudget(Named, frozen=True):
+    spec: _BudgetSpec = _BudgetSpec()
+    status: _BudgetStatus = _BudgetStatus()
+
+
+class Kind(NamedTuple):
+    path: str
+    type: type[Named]
+
+
+KINDS = {
+    "Namespace": Kind("/api/v1/namespaces", Namespace),
+    "ResourceQuota": Kind("/api/v1/resourcequotas", ResourceQuota),
+    "PersistentVolumeClaim": Kind("/api/v1/persistentvolumeclaims", storage.PersistentVolumeClaim),
+    "PersistentVolume": Kind("/api/v1/persistentvolumes", storage.PersistentVolume),
+    "StorageClass": Kind("/apis/storage.k8s.io/v1/storageclasses", storage.StorageClass),
+    "CSINode": Kind("/apis/storage.k8s.io/v1/csinodes", storage.CsiNode),
+    "CSIDriver": Kind("/apis/storage.k8s.io/v1/csidrivers", storage.CsiDriver),
+    "CSIStorageCapacity": Kind("/apis/storage.k8s.io/v1/csistoragecapacities", storage.CsiStorageCapacity),
+    "PodDisruptionBudget": Kind("/apis/policy/v1/poddisruptionbudgets", PodDisruptionBudget),
+    "DaemonSet": Kind("/apis/apps/v1/daemonsets", Workload),
+    "PriorityClass": Kind("/apis/scheduling.k8s.io/v1/priorityclasses", PriorityClass),
+}
+
+
+class Background:
+    def __init__(self) -> None:
+        self._objects: dict[type[Named], dict[str, Named]] = {kind.type: {} for kind in KINDS.values()}
+
+    def put(self, kept: Named) -> None:
+        self._objects[type(kept)][kept.metadata.key] = kept
+
+    def drop(self, type_: type[Named], key: str) -> None:
+        self._objects[type_].pop(key, None)
+
+    def get(self, type_: type[Kept], name: str, namespace: str = "default") -> Kept | None:
+        found = self._objects[type_].get(f"{namespace}/{name}")
+        return found if isinstance(found, type_) else None
+
+    def all(self, type_: type[Kept]) -> Iterator[Kept]:
+        return (each for each in self._objects[type_].values() if isinstance(each, type_))
+
+    def volume_limits(self, node: str) -> dict[str, int]:
+        found = self.get(storage.CsiNode, node)
+        return found.limits if found else {}
+
+    def budgets(self) -> tuple[Budget, ...]:
+        return tuple(
+            Budget(
+                each.metadata.namespace,
+                each.metadata.name,
+                label_selector(each.spec.selector),
+                each.status.disruptions_allowed,
+            )
+            for each in self.all(PodDisruptionBudget)
+        )
+
+    def daemons(self, reader: PodReader) -> tuple[Pod, ...]:
+        sets = sorted(self.all(Workload), key=lambda each: each.metadata.key)
+        return tuple(reader.read(each.pod("DaemonSet", each.metadata.name)).pod for each in sets)
+
+    def surroundings(self, names: HamiConfig) -> Surroundings:
+        volumes = storage.Storage(
+            self.all(storage.PersistentVolume),
+            self.all(storage.StorageClass),
+            self.all(storage.CsiDriver),
+            self.all(storage.CsiStorageCapacity),
+        )
+        return Surroundings(
+            namespaces={each.metadata.name: each.metadata.labels for each in self.all(Namespace)},
+            claims={each.metadata.key: volumes.look_up(each) for each in self.all(storage.PersistentVolumeClaim)},
+            quotas=self._quotas(names),
+        )
+
+    def _quotas(self, names: HamiConfig) -> dict[str, Quota]:
+        """Where a namespace has several, the smallest holds."""
+        memory, cores = f"limits.{names.resource_memory_name}", f"limits.{names.resource_core_name}"
+        limits: dict[str, dict[str, int]] = {}
+        for quota in self.all(ResourceQuota):
+            for key, amount in amounts(
+                {key: quota.spec.hard[key] for key in (memory, cores) if key in quota.spec.hard}
+            ).items():
+                own = limits.setdefault(quota.metadata.namespace, {})
+                own[key] = min(amount, own.get(key, amount))
+        return {
+            namespace: Quota(own[memory] * names.memory_factor if memory in own else None, own.get(cores))
+            for namespace, own in limits.items()
+        }

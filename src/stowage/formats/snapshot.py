@@ -1,0 +1,159 @@
+"""Gather objects, from files or from a cluster, into the snapshot that planners take."""
+
+from collections.abc import Mapping
+
+import msgspec
+from msgspec.structs import replace
+
+from stowage.formats import state
+from stowage.formats.config import Config
+from stowage.formats.objects import storage, wire
+from stowage.formats.objects.background import KINDS, Background, PriorityClass
+from stowage.formats.objects.nodes import NodeRecord, read_node
+from stowage.formats.objects.pods import PodReader, PodRecord
+from stowage.formats.objects.workloads import WHAT_IF_KINDS, Workload
+from stowage.formats.roster import Roster
+from stowage.formats.settings import settings_of
+from stowage.model.errors import InputError
+from stowage.model.group import Pool
+from stowage.model.node import Node
+from stowage.model.snapshot import Fleet, Snapshot
+
+_BUILT_IN_GROUPS = ("", "apps", "batch", "policy", "scheduling.k8s.io", "storage.k8s.io")
+
+
+class SnapshotBuilder:
+    """An object that comes twice counts once, at its later version."""
+
+    def __init__(self, config: Config) -> None:
+        self.warnings: list[str] = []
+        self.state = state.State()
+        self._config = config
+        self._reader = PodReader(config.hami)
+        self._background = Background()
+        self._nodes: dict[str, tuple[str, NodeRecord]] = {}
+        self._pods: dict[str, PodRecord] = {}
+        self._priority_classes: dict[str, str] = {}
+        self._latest = 0.0
+
+    def add(self, kind: str, api_version: str, json: wire.Json, where: str) -> None:
+        if api_version.rpartition("/")[0] not in _BUILT_IN_GROUPS:
+            return  # Some custom resources are called Node or Job too.
+        try:
+            self._add(kind, json)
+        except (msgspec.ValidationError, ValueError) as error:
+            raise InputError(
+                f"{where}: {kind} {_name_in(json)} is not valid: {error}",
+                "correct that field. `kubectl apply --dry-run=server -f FILE` checks a whole manifest.",
+            ) from None
+
+    def build(self, pools: Mapping[str, Pool] | None = None, now: float | None = None) -> Snapshot:
+        """A file's `now` is the latest time in it, so that it gives the same plan on any day."""
+        now = self._latest if now is None else now
+        records = [record for _, record in self._nodes.values()]
+        roster = Roster(self._config, records, pools, self.state.learned())
+        nodes = {
+            name: replace(roster.node(record, now), volume_limits=self._background.volume_limits(name))
+            for name, (_, record) in sorted(self._nodes.items())
+        }
+        for key, name in self._priority_classes.items():
+            if class_ := self._background.get(PriorityClass, name):
+                pod = replace(
+                    self._pods[key].pod, priority=class_.value, may_preempt=class_.preemption_policy != "Never"
+                )
+                self._pods[key] = replace(self._pods[key], pod=pod)
+        pods = [record for record in self._pods.values() if not record.finished]
+        fleet = Fleet(
+            roster.groups(self.state.backed_off(now)), self.state.promises(), self._background.daemons(self._reader)
+        )
+        return Snapshot(
+            nodes=tuple(nodes.values()),
+            running=tuple(each.placement for each in pods if each.node),
+            pending=tuple(each.pod for each in pods if each.pending),
+            holds=tuple(
+                each.assigned for each in pods if each.pending and each.assigned and each.assigned.expires > now
+            ),
+            budgets=self._background.budgets(),
+            surroundings=self._background.surroundings(self._config.hami),
+            fleet=fleet,
+            settings=settings_of(self._config),
+            now=now,
+            warnings=tuple(sorted({*self.warnings, *self._oddities(nodes, pods, fleet)} - {""})),
+        )
+
+    def _add(self, kind: str, json: wire.Json) -> None:
+        if kind == "Pod":
+            self._add_pod(wire.decode(json, wire.Pod))
+        elif kind == "Node":
+            self._add_node(wire.decode(json, wire.Node))
+        elif kind in WHAT_IF_KINDS:
+            workload = wire.decode(json, Workload)
+            for pod in () if workload.metadata.uid else workload.pods(kind):
+                self._add_pod(pod)
+        elif kind in KINDS:
+            kept = wire.decode(json, KINDS[kind].type)
+            # Whatever is wrong with it should come out here, where its place in the file is known.
+            alone = Background()
+            alone.put(kept)
+            alone.surroundings(self._config.hami), alone.budgets(), alone.daemons(self._reader)
+            self._background.put(kept)
+        elif kind == "ConfigMap" and wire.decode(json, wire.Named).metadata.name == state.NAME:
+            self.state = state.read_state(wire.decode(json, state.ConfigMap))
+
+    def _add_pod(self, source: wire.Pod) -> None:
+        if not source.metadata.name:
+            source = replace(source, metadata=replace(source.metadata, name=_made_up_name(source.metadata)))
+        record, key = self._reader.read(source), source.metadata.key
+        self._latest = max(self._latest, record.pod.created)
+        if key not in self._pods or _order(record.version) >= _order(self._pods[key].version):
+            self._pods[key] = record
+            if source.spec.priority is None and source.spec.priority_class_name:
+                self._priority_classes[key] = source.spec.priority_class_name
+
+    def _add_node(self, source: wire.Node) -> None:
+        name, version = source.metadata.name, source.metadata.resource_version
+        if not name:
+            raise ValueError("metadata.name is missing")
+        record = read_node(source, self._config)
+        heartbeat = wire.seconds(source.status.condition("Ready").last_heartbeat_time)
+        self._latest = max(self._latest, record.created, heartbeat)
+        if name not in self._nodes or _order(version) >= _order(self._nodes[name][0]):
+            self._nodes[name] = version, record
+
+    def _oddities(self, nodes: Mapping[str, Node], pods: list[PodRecord], fleet: Fleet) -> list[str]:
+        found = [record.warning for _, record in self._nodes.values()]
+        found += [allocation_warning(each, nodes.get(each.node)) for each in pods]
+        if strays := {each.node for each in pods if each.node and each.node not in nodes}:
+            found.append(f"pods on {len(strays)} nodes that are not listed, such as {min(strays)}, are left out.")
+        if any(each.pod.claims for each in pods) and not any(self._background.all(storage.PersistentVolumeClaim)):
+            found.append("pods use volume claims, but none is listed. Save pvc,pv,storageclass too.")
+        for group in fleet.groups:
+            if group.template is None:
+                found.append(f"group {group.name} has no template and no node to learn one from, so it cannot grow.")
+            if group.size < group.min:
+                found.append(f"group {group.name} is below its min of {group.min}. Nodes are added only for pods.")
+        return found
+
+
+def allocation_warning(record: PodRecord, node: Node | None) -> str:
+    unrecorded = record.pod.shape.demand.devices and not record.grants
+    if unrecorded and not record.warning and node and any(card.shared for card in node.devices):
+        return f"pod {record.pod.key} does not say which cards it has, so it is counted on every card of {node.name}."
+    return record.warning
+
+
+def _order(version: str) -> int:
+    return int(version) if version.isdecimal() else 0
+
+
+def _made_up_name(metadata: wire.Metadata) -> str:
+    if not metadata.generate_name:
+        raise ValueError("metadata.name is missing")
+    return f"{metadata.generate_name}0"
+
+
+def _name_in(json: wire.Json) -> str:
+    metadata = msgspec.json.decode(json).get("metadata")
+    if not isinstance(metadata, dict) or "name" not in metadata:
+        return "(unnamed)"
+    return "/".join(str(metadata[key]) for key in ("namespace", "name") if key in metadata)

@@ -1,0 +1,119 @@
+"""What the autoscaler keeps in the cluster, so that a restart forgets nothing: one ConfigMap."""
+
+import msgspec
+from msgspec.structs import astuple
+
+from stowage.formats.config import GpusConfig, TemplateConfig
+from stowage.formats.objects.wire import Named, Strings, Wire, timestamp
+from stowage.model.errors import ClusterError
+from stowage.model.group import Promise
+from stowage.model.selectors import Taint
+
+NAME = "stowage-state"
+VERSION = 1
+_KEY = "state.json"
+
+
+class ConfigMap(Named, frozen=True):
+    data: Strings = {}
+
+
+class StoredPromise(Wire, frozen=True):
+    pattern: tuple[tuple[str, int], ...]
+    expires: float
+
+
+class Purchase(Wire, frozen=True):
+    """An absolute target, recorded before the cloud hears of it. Asking twice buys nothing more."""
+
+    target: int
+    at: float
+
+
+class BackOff(Wire, frozen=True):
+    until: float
+    failures: int
+    message: str
+
+
+class StoredTaint(Wire, frozen=True):
+    key: str
+    value: str
+    effect: str
+
+
+class Sample(Wire, frozen=True):
+    """What a real node of the group showed."""
+
+    allocatable: dict[str, int]
+    labels: Strings
+    taints: tuple[StoredTaint, ...]
+    cards: int = 0
+    model: str = ""
+    memory_mib: int = msgspec.field(default=0, name="memoryMiB")
+    shares: int = 0
+
+
+class GroupState(Wire, frozen=True, omit_defaults=True):
+    purchase: Purchase | None = None
+    promises: tuple[StoredPromise, ...] = ()
+    back_off: BackOff | None = None
+    sample: Sample | None = None
+
+
+class Versioned(Wire, frozen=True):
+    version: int = VERSION
+
+
+class State(Versioned, frozen=True):
+    groups: dict[str, GroupState] = {}
+    # The configuration in force, so that `stowage plan` on the cluster can use it.
+    config: str = ""
+
+    def promises(self) -> tuple[Promise, ...]:
+        groups = sorted(self.groups.items())
+        return tuple(Promise(name, each.pattern, each.expires) for name, group in groups for each in group.promises)
+
+    def backed_off(self, now: float) -> dict[str, str]:
+        return {
+            name: f"it is backed off until {timestamp(group.back_off.until)} ({group.back_off.message})"
+            for name, group in self.groups.items()
+            if group.back_off and group.back_off.until > now
+        }
+
+    def learned(self) -> dict[str, TemplateConfig]:
+        return {name: _template(group.sample) for name, group in self.groups.items() if group.sample}
+
+
+def sample_of(template: TemplateConfig) -> Sample:
+    gpus, taints = template.gpus or GpusConfig(), tuple(StoredTaint(*astuple(each)) for each in template.taints)
+    return Sample(
+        template.allocatable,
+        template.labels,
+        taints,
+        gpus.count or 0,
+        gpus.model or "",
+        gpus.memory_mib or 0,
+        gpus.shares or 0,
+    )
+
+
+def _template(sample: Sample) -> TemplateConfig:
+    gpus = GpusConfig(sample.cards, sample.model, sample.memory_mib, sample.shares) if sample.cards else None
+    return TemplateConfig(
+        sample.allocatable, gpus, sample.labels, tuple(Taint(*astuple(each)) for each in sample.taints)
+    )
+
+
+def read_state(source: ConfigMap) -> State:
+    text, where = source.data.get(_KEY, "{}"), f"ConfigMap {source.metadata.key}"
+    try:
+        if (version := msgspec.json.decode(text, type=Versioned).version) > VERSION:
+            raise ClusterError(f"{where} has format {version}, and this Stowage reads {VERSION}.", "upgrade Stowage.")
+        return msgspec.json.decode(text, type=State)
+    except msgspec.DecodeError as error:
+        raise ClusterError(f"{where} cannot be read: {error}", "delete it. Stowage will write it afresh.") from None
+
+
+def state_data(state: State) -> Strings:
+    return {_KEY: msgspec.json.encode(state).decode()}
