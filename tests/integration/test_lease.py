@@ -1,0 +1,162 @@
+"""Leader election on a real API server."""
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncIterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pytest
+import pytest_asyncio
+import yaml
+
+from stowage.kube.api import Api, ApiError
+from stowage.kube.lease import Lease, LeaseLostError, living_holder
+from stowage.model.errors import ClusterError
+from stowage.sandbox.binaries import Unavailable
+from stowage.sandbox.control_plane import ControlPlane
+from tests.integration.harness import eventually
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
+
+LEASES = "/apis/coordination.k8s.io/v1/namespaces/default/leases"
+RENEW_DEADLINE = 1.5
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def kubeconfig() -> AsyncIterator[Path]:
+    """One cluster serves all these tests, since each has a lease of its own."""
+    with TemporaryDirectory(prefix="stowage-test-") as folder:
+        try:
+            async with ControlPlane(Path(folder), controllers=False) as plane:
+                yield plane.kubeconfig
+        except Unavailable as error:
+            pytest.skip(error.problem)
+
+
+class FaultyApi(Api):
+    """Its patches reach the real server, unless they are told to hang, but their replies can be lost."""
+
+    hangs = False
+    replies_to_lose = 0
+
+    async def patch(self, path: str, body: object) -> bytes:
+        if self.hangs:
+            await asyncio.Event().wait()
+        reply = await super().patch(path, body)
+        if self.replies_to_lose:
+            self.replies_to_lose -= 1
+            raise ApiError(0, "the reply was lost")
+        return reply
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def api(kubeconfig: Path) -> AsyncIterator[FaultyApi]:
+    async with FaultyApi(kubeconfig) as api:
+        yield api
+
+
+def a_lease(api: Api, name: str, identity: str, namespace: str = "default", duration: float = 2) -> Lease:
+    return Lease(api, namespace, name, identity, duration=duration, renew_deadline=RENEW_DEADLINE, retry=0.1)
+
+
+async def spec_of(api: Api, name: str) -> dict[str, object]:
+    return json.loads(await api.get(f"{LEASES}/{name}"))["spec"]
+
+
+async def test_one_of_many_leads_and_a_release_hands_over_without_waiting_for_expiry(api: Api) -> None:
+    candidates = [a_lease(api, "race", identity, duration=3600) for identity in "abc"]
+    campaigns = {asyncio.create_task(lease.acquire()): lease for lease in candidates}
+
+    while campaigns:
+        (won,), _ = await asyncio.wait(campaigns, timeout=30, return_when=asyncio.FIRST_COMPLETED)
+        leader = campaigns.pop(won)
+        assert [lease for lease in candidates if lease.valid] == [leader]
+        await leader.release()
+
+    spec = await spec_of(api, "race")
+    assert (spec.get("holderIdentity"), spec["leaseTransitions"]) == (None, 2)
+
+
+async def test_a_standby_waits_while_the_leader_renews_and_takes_over_when_it_dies(api: Api) -> None:
+    leader, standby = a_lease(api, "failover", "leader"), a_lease(api, "failover", "standby")
+    await leader.acquire()
+    holding, campaign = asyncio.create_task(leader.hold()), asyncio.create_task(standby.acquire())
+
+    finished, _ = await asyncio.wait([holding, campaign], timeout=2.5)
+    assert (finished, leader.valid, standby.valid) == (set(), True, False)
+    assert await living_holder(api, "default", "failover") == "leader"
+
+    holding.cancel()
+    await campaign
+    await leader.release()
+    assert (leader.valid, (await spec_of(api, "failover"))["holderIdentity"]) == (False, "standby")
+
+
+async def test_a_lost_reply_does_not_cost_the_lease_but_requests_that_hang_do(api: FaultyApi) -> None:
+    lease = a_lease(api, "faults", "leader")
+    await lease.acquire()
+    holding = asyncio.create_task(lease.hold())
+
+    api.replies_to_lose = 2
+    await eventually(lambda: api.replies_to_lose == 0)
+    assert await living_holder(api, "default", "faults") == "leader"
+
+    api.hangs = True
+    with pytest.raises(LeaseLostError, match=r"not renewed within 1\.5 s"):
+        await holding
+    assert not lease.valid
+
+
+async def test_a_frozen_leader_is_invalid_before_it_runs_again_and_renews_no_more(api: Api) -> None:
+    lease = a_lease(api, "frozen", "leader")
+    await lease.acquire()
+    before = await spec_of(api, "frozen")
+
+    time.sleep(RENEW_DEADLINE)  # noqa: ASYNC251 - As under SIGSTOP, the event loop gets no turn.
+
+    assert not lease.valid
+    with pytest.raises(LeaseLostError):
+        await lease.hold()
+    assert await spec_of(api, "frozen") == before
+
+
+async def test_a_leader_gives_way_to_another_holder(api: Api) -> None:
+    lease = a_lease(api, "usurped", "leader")
+    await lease.acquire()
+    await api.patch(f"{LEASES}/usurped", {"spec": {"holderIdentity": "usurper"}})
+
+    with pytest.raises(LeaseLostError, match="usurper holds it now"):
+        await lease.hold()
+    assert not lease.valid
+
+
+async def test_deleting_the_lease_never_makes_two_leaders(api: Api) -> None:
+    leader, standby = a_lease(api, "deleted", "leader"), a_lease(api, "deleted", "standby")
+    await leader.acquire()
+    campaign = asyncio.create_task(standby.acquire())
+    await asyncio.wait([campaign], timeout=0.3)
+
+    await api.delete(f"{LEASES}/deleted")
+    await campaign
+
+    assert (leader.valid, standby.valid) == (False, True)
+
+
+async def test_a_missing_namespace_is_reported_with_the_fix(api: Api) -> None:
+    with pytest.raises(ClusterError, match="kubectl create namespace nowhere"):
+        await a_lease(api, "stowage", "leader", namespace="nowhere").acquire()
+
+
+async def test_a_missing_permission_is_reported_with_the_fix(api: Api, kubeconfig: Path, tmp_path: Path) -> None:
+    accounts = "/api/v1/namespaces/default/serviceaccounts"
+    await api.create(accounts, {"metadata": {"name": "powerless"}})
+    token = json.loads(await api.create(f"{accounts}/powerless/token", {"spec": {}}))["status"]["token"]
+    document = yaml.safe_load(await asyncio.to_thread(kubeconfig.read_text))
+    document["users"][0]["user"] = {"token": token}
+    (tmp_path / "kubeconfig").write_text(yaml.safe_dump(document))
+
+    async with Api(tmp_path / "kubeconfig") as powerless:
+        with pytest.raises(ClusterError, match="get, create and patch leases in namespace default"):
+            await a_lease(powerless, "stowage", "leader").acquire()
