@@ -1,0 +1,6 @@
+"""The admission webhook. Every replica serves it, leader or not."""
+
+from stowage.controllers.webhook.options import WebhookOptions
+from stowage.controllers.webhook.server import serve_webhook
+
+__all__ = ["WebhookOptions", "serve_webhook"]

@@ -1,0 +1,190 @@
+"""The webhook, called by a real API server."""
+
+import asyncio
+import json
+import ssl
+import time
+from base64 import b64decode
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+
+import pytest
+
+from stowage.controllers.webhook import WebhookOptions, serve_webhook
+from stowage.formats.config import Config, HamiConfig
+from stowage.kube.api import ApiError
+from stowage.model.errors import StowageError
+from stowage.sandbox.cluster import Sandbox
+from stowage.sandbox.daemon import LOOPBACK, free_ports
+from tests.integration.harness import (
+    NODES,
+    PODS,
+    Json,
+    StartSandbox,
+    a_card,
+    a_container,
+    a_node,
+    a_pod,
+    eventually,
+    read,
+)
+
+REGISTRATION = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/stowage"
+SHARE = a_container(gpumem=3000)
+DAY = 24 * 3600
+
+
+def at_a_free_port() -> WebhookOptions:
+    """With the policy Fail, a call that does not get through is an error rather than an unchanged pod."""
+    (port,) = free_ports(1)
+    return WebhookOptions("kube-public", LOOPBACK, port, url=f"https://{LOOPBACK}:{port}/", failure_policy="Fail")
+
+
+@asynccontextmanager
+async def replica(
+    sandbox: Sandbox,
+    options: WebhookOptions,
+    config: Callable[[], Config] = Config,
+    clock: Callable[[], float] = time.time,
+) -> AsyncIterator[asyncio.Event]:
+    ready = asyncio.Event()
+    serving = asyncio.create_task(serve_webhook(sandbox.api, config, options, ready, check_every=0.1, clock=clock))
+    try:
+        yield ready
+    finally:
+        serving.cancel()
+        with suppress(asyncio.CancelledError):
+            await serving
+
+
+async def dry_run(sandbox: Sandbox, pod: Json, pods: str = PODS) -> Json:
+    return json.loads(await sandbox.api.create(f"{pods}?dryRun=All", pod))["spec"]
+
+
+async def routes(sandbox: Sandbox, pods: str = PODS) -> bool:
+    return (await dry_run(sandbox, a_pod("probe", SHARE), pods))["schedulerName"] == "stowage"
+
+
+async def registered(sandbox: Sandbox) -> Json:
+    with suppress(ApiError):
+        return (await read(sandbox, REGISTRATION))["webhooks"][0]
+    raise AssertionError("the webhook is not registered")
+
+
+async def trusted(sandbox: Sandbox) -> list[str]:
+    bundle = b64decode((await registered(sandbox))["clientConfig"]["caBundle"]).decode()
+    return [pem.lstrip() + ssl.PEM_FOOTER for pem in bundle.split(ssl.PEM_FOOTER)[:-1]]
+
+
+async def signed_by(authority: str, port: int, name: str = LOOPBACK) -> bool:
+    tls = ssl.create_default_context(cadata=authority)
+    try:
+        _, writer = await asyncio.open_connection(LOOPBACK, port, ssl=tls, server_hostname=name)
+    except ssl.SSLCertVerificationError:
+        return False
+    writer.close()
+    return True
+
+
+async def test_pods_are_routed_completed_or_refused(start_sandbox: StartSandbox) -> None:
+    sandbox = await start_sandbox()
+    configs = [Config(hami=HamiConfig(gpu_core_policy="force"))]
+    await sandbox.api.create(NODES, a_node("plain", gpu=1))
+    await sandbox.api.create(NODES, a_node("shared", a_card("GPU-0")))
+    exempt = {"name": "exempt", "labels": {"hami.io/webhook": "ignore"}}
+    await sandbox.api.create("/api/v1/namespaces", {"metadata": exempt})
+
+    async with replica(sandbox, at_a_free_port(), lambda: configs[0]):
+        await eventually(lambda: routes(sandbox))
+
+        (container,) = (await dry_run(sandbox, a_pod("a", SHARE)))["containers"]
+        amounts = {"nvidia.com/gpu": "1", "nvidia.com/gpumem": "3k"}
+        assert container["resources"] == {"limits": amounts, "requests": amounts}
+        assert container["env"] == [{"name": "GPU_CORE_UTILIZATION_POLICY", "value": "force"}]
+
+        with pytest.raises(ApiError, match="gpumem 12Gi, but that resource counts MiB; write 12288"):
+            await dry_run(sandbox, a_pod("a", a_container(gpumem="12Gi")))
+        assert (await dry_run(sandbox, a_pod("a", a_container(gpu=1), nodeName="plain")))["nodeName"] == "plain"
+        for node in ("shared", "missing"):
+            with pytest.raises(ApiError, match="skips the scheduler"):
+                await dry_run(sandbox, a_pod("a", a_container(gpu=1), nodeName=node))
+
+        for namespace in ("exempt", "kube-system", "kube-public"):
+            assert not await routes(sandbox, f"/api/v1/namespaces/{namespace}/pods")
+
+        configs.clear()  # Now every review raises.
+        assert not await routes(sandbox)
+
+
+async def test_two_replicas_share_a_certificate_and_rotate_it_without_a_gap(start_sandbox: StartSandbox) -> None:
+    sandbox = await start_sandbox()
+    first = at_a_free_port()
+    second = replace(first, port=at_a_free_port().port)
+    # The story starts in the past, so that the API server finds both certificates valid today.
+    day = -330
+
+    def clock() -> float:
+        return time.time() + day * DAY
+
+    async def both_serve(authority: str) -> bool:
+        assert await routes(sandbox)
+        return await signed_by(authority, first.port) and await signed_by(authority, second.port)
+
+    async def trusts(count: int) -> list[str]:
+        authorities = await trusted(sandbox)
+        assert len(authorities) == count
+        return authorities
+
+    async with replica(sandbox, first, clock=clock) as one, replica(sandbox, second, clock=clock) as other:
+        await eventually(lambda: one.is_set() and other.is_set())
+        (old,) = await trusted(sandbox)
+        await eventually(lambda: both_serve(old))
+
+        day = -60
+        _, new = await eventually(lambda: trusts(2))
+        assert await both_serve(old)
+
+        day = 0
+        await eventually(lambda: both_serve(new))
+        assert await trusted(sandbox) == [old, new]
+
+        day = 40
+        assert await eventually(lambda: trusts(1)) == [new]
+        assert await both_serve(new)
+
+
+async def test_the_registration_and_the_secret_are_repaired(start_sandbox: StartSandbox) -> None:
+    sandbox = await start_sandbox()
+    # Nothing creates a pod here, so the API server never calls this Service.
+    options = replace(at_a_free_port(), url=None)
+
+    async def serves_what_is_trusted() -> bool:
+        return await signed_by("".join(await trusted(sandbox)), options.port, "stowage.kube-public.svc")
+
+    async with replica(sandbox, options) as ready:
+        await eventually(ready.is_set)
+        original = await registered(sandbox)
+        assert original["clientConfig"]["service"] == {"namespace": "kube-public", "name": "stowage", "port": 443}
+
+        async def restored() -> None:
+            assert await registered(sandbox) == original
+
+        await sandbox.api.delete(REGISTRATION)
+        await eventually(restored)
+
+        original["namespaceSelector"]["matchExpressions"].append({"key": "control-plane", "operator": "DoesNotExist"})
+        await sandbox.api.patch(REGISTRATION, {"webhooks": [{**original, "rules": []}]})
+        await eventually(restored)
+
+        async def reissued() -> bool:
+            return await registered(sandbox) != original and await serves_what_is_trusted()
+
+        secret = "/api/v1/namespaces/kube-public/secrets/stowage-webhook"
+        await sandbox.api.patch(secret, {"stringData": {"keyring.json": "damaged"}})
+        await eventually(reissued)
+
+        with pytest.raises(StowageError, match="cannot listen on"):
+            await serve_webhook(sandbox.api, Config, options, asyncio.Event())
+        with pytest.raises(ApiError, match='namespaces "nowhere" not found'):
+            await serve_webhook(sandbox.api, Config, replace(at_a_free_port(), namespace="nowhere"), asyncio.Event())
