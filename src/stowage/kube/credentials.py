@@ -8,7 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import structlog
+
 from stowage.model.errors import ClusterError, InputError
+
+log = structlog.get_logger()
 
 # Service account tokens rotate on disk, and an exec plug-in should not run once a request.
 _TOKEN_MAX_AGE = 60.0
@@ -40,14 +44,30 @@ class Credentials:
         if self._endpoint is None or time.monotonic() >= self._fresh_until:
             async with self._refreshing:
                 if self._endpoint is None or time.monotonic() >= self._fresh_until:
-                    self._endpoint = await self._load()
-                    self._fresh_until = time.monotonic() + _TOKEN_MAX_AGE
+                    self._endpoint = await self._refreshed()
+                    self._fresh_until = time.monotonic() + self._seconds_fresh()
         return self._endpoint
 
     def reject(self, endpoint: Endpoint) -> None:
         """Start afresh, because the server did not accept this endpoint's credentials."""
         if endpoint is self._endpoint:
             self._endpoint = self._loader = None
+
+    async def _refreshed(self) -> Endpoint:
+        try:
+            return await self._load()
+        except (ClusterError, InputError) as error:
+            if self._endpoint is None:
+                raise
+            # What we have may work for long yet, and the server will say when it does not.
+            log.warning("credentials not refreshed", error=error.problem)
+            return self._endpoint
+
+    def _seconds_fresh(self) -> float:
+        expiry = getattr(self._loader, "exec_plugin_expiry", None)
+        left: float = expiry.timestamp() - time.time() if expiry else 0.0
+        # An expiry that has already passed would otherwise run the plug-in once a request.
+        return left if 0 < left < _TOKEN_MAX_AGE else _TOKEN_MAX_AGE
 
     async def _load(self) -> Endpoint:
         # Imported here because it takes most of a second.
@@ -67,6 +87,8 @@ class Credentials:
                 await self._loader.load_and_set(found)
             else:
                 self._loader = await config.load_kube_config(self._paths, self._context, found, persist_config=False)
+                # `kubectl config use-context` must not move a running Stowage to another cluster.
+                self._context = self._loader.current_context["name"]
             return Endpoint(
                 url=str(found.host),
                 tls=self._tls_context(found),
@@ -82,8 +104,9 @@ class Credentials:
             ) from error
 
     def _tls_context(self, found: Any) -> ssl.SSLContext:
-        # Connections are pooled by context, so keep it for as long as its files are the same.
-        key = (found.ssl_ca_cert, found.cert_file, found.key_file, found.verify_ssl)
+        # Connections are pooled by context, so keep it for as long as its files hold the same.
+        files = (found.ssl_ca_cert, found.cert_file, found.key_file)
+        key = (found.verify_ssl, *(Path(file).read_bytes() for file in files if file))
         if key not in self._tls:
             tls = ssl.create_default_context(cafile=found.ssl_ca_cert)
             # Python 3.13's strict mode refuses the authorities of many older clusters.
