@@ -1,9 +1,10 @@
-"""Leader election on a real API server."""
+"""Leader election on a real API server: among our replicas, and beside HAMi's scheduler."""
 
 import asyncio
 import json
 import time
 from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,12 +12,14 @@ import pytest
 import pytest_asyncio
 import yaml
 
-from stowage.kube.api import Api, ApiError
+from stowage.controllers.takeover import Rival
+from stowage.formats.objects.wire import timestamp
+from stowage.kube.api import Api, ApiError, Query
 from stowage.kube.lease import Lease, LeaseLostError, living_holder
 from stowage.model.errors import ClusterError
 from stowage.sandbox.binaries import Unavailable
 from stowage.sandbox.control_plane import ControlPlane
-from tests.integration.harness import eventually
+from tests.integration.harness import PODS, a_pod, eventually
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -36,10 +39,17 @@ async def kubeconfig() -> AsyncIterator[Path]:
 
 
 class FaultyApi(Api):
-    """Its patches reach the real server, unless they are told to hang, but their replies can be lost."""
+    """The real server, behind a network that can be told to fail."""
 
     hangs = False
     replies_to_lose = 0
+    watches_are_silent = False
+
+    async def stream(self, path: str, query: Query, seconds: float) -> AsyncIterator[list[bytes]]:
+        if self.watches_are_silent:
+            await asyncio.Event().wait()
+        async for lines in super().stream(path, query, seconds):
+            yield lines
 
     async def patch(self, path: str, body: object) -> bytes:
         if self.hangs:
@@ -160,3 +170,61 @@ async def test_a_missing_permission_is_reported_with_the_fix(api: Api, kubeconfi
     async with Api(tmp_path / "kubeconfig") as powerless:
         with pytest.raises(ClusterError, match="get, create and patch leases in namespace default"):
             await a_lease(powerless, "stowage", "leader").acquire()
+
+
+@asynccontextmanager
+async def watching_hami(api: Api) -> AsyncIterator[tuple[Rival, list[bool]]]:
+    changes: list[bool] = []
+    rival = Rival(api, lambda: changes.append(rival.active))
+    assert rival.active
+    watching = asyncio.create_task(rival.run())
+    try:
+        await eventually(rival.synced.is_set)
+        yield rival, changes
+    finally:
+        watching.cancel()
+        await asyncio.wait([watching])
+
+
+async def test_hami_is_active_while_it_has_a_pod_or_renews_its_lease(api: Api) -> None:
+    lease = f"{LEASES}/hami-scheduler"
+    long_ago = [timestamp(time.time() - 3600 + second, "microseconds") for second in range(3)]
+    spec = {"holderIdentity": "hami", "leaseDurationSeconds": 3600 // 2, "renewTime": long_ago[0]}
+    await api.create(LEASES, {"metadata": {"name": "hami-scheduler"}, "spec": spec})
+    pod = a_pod("hami")
+    pod["metadata"]["labels"] = {"app.kubernetes.io/component": "hami-scheduler"}
+
+    async with watching_hami(api) as (rival, changes):
+        assert not rival.active
+
+        await api.create(PODS, pod)
+        await eventually(lambda: rival.active)
+        await api.patch(f"{PODS}/hami/status", {"status": {"phase": "Failed"}})
+        await eventually(lambda: not rival.active)
+
+        # A renewal counts however wrong the renewer's clock is.
+        await api.patch(lease, {"spec": {"renewTime": long_ago[1]}})
+        await eventually(lambda: rival.active)
+        await api.patch(lease, {"spec": {"holderIdentity": ""}})
+        await eventually(lambda: not rival.active)
+
+        await api.patch(lease, {"spec": {**spec, "renewTime": long_ago[2]}})
+        await eventually(lambda: rival.active)
+        await api.delete(lease)
+        await eventually(lambda: not rival.active)
+
+    assert changes == [False, True, False, True, False, True, False]
+
+
+async def test_a_silent_watch_is_not_taken_for_hami_having_stopped(api: FaultyApi) -> None:
+    hami = a_lease(api, "hami-scheduler", "hami", namespace="kube-system")
+    await hami.acquire()
+    holding = asyncio.create_task(hami.hold())
+    api.watches_are_silent = True
+
+    async with watching_hami(api) as (rival, changes):
+        await asyncio.wait([holding], timeout=3)
+        assert changes == []
+
+        holding.cancel()
+        await eventually(lambda: not rival.active)
