@@ -1,0 +1,137 @@
+"""Take back what a stopped Stowage has left in a cluster."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Collection
+
+from stowage.controllers.locks import clear_if_abandoned
+from stowage.controllers.taints import set_leaving
+from stowage.controllers.takeover import Rival
+from stowage.controllers.webhook import keyring, registration
+from stowage.formats import hami
+from stowage.formats.autoscaling import LEAVING
+from stowage.formats.objects import wire
+from stowage.formats.objects.nodes import NodeLock, read_lock
+from stowage.formats.objects.pods import PodRecord
+from stowage.kube import paths
+from stowage.kube.api import MERGE_PATCH, Api, ApiError, Query
+from stowage.kube.lease import living_holder
+from stowage.kube.watch import pages
+from stowage.model.errors import StowageError
+
+_LEASE = "stowage"
+_UNBOUND = {"fieldSelector": "spec.nodeName=,status.phase=Pending"}
+
+
+class Lock(wire.Wire, frozen=True):
+    node: str
+    pod: str
+
+
+class Stranded(wire.Wire, frozen=True):
+    pod: str
+    scheduler: str
+
+
+class Cleanup(wire.Wire, frozen=True, kw_only=True):
+    api_version: str = "stowage.dev/v1alpha1"
+    kind: str = "Cleanup"
+    dry_run: bool
+    deleted: list[str] = []
+    untainted: list[str] = []
+    locks_cleared: list[Lock] = []
+    # Their pods may yet be served.
+    locks_kept: list[Lock] = []
+    stranded: list[Stranded] = []
+
+
+class Rehearsal(Api):
+    """The server checks each patch and deletion and stores none, so a dry run takes the real run's path."""
+
+    async def patch(self, path: str, body: object, content_type: str = MERGE_PATCH) -> bytes:
+        return await super().patch(f"{path}?dryRun=All", body, content_type)
+
+    async def delete(self, path: str, options: object = None) -> bytes:
+        # The server ignores the query of a deletion that has a body.
+        assert options is None
+        return await super().delete(f"{path}?dryRun=All")
+
+
+async def clean_up(api: Api, namespace: str, scheduler_names: Collection[str]) -> Cleanup:
+    """Safe to repeat, and safe while HAMi's scheduler is binding."""
+    if holder := await living_holder(api, namespace, _LEASE):
+        raise StowageError(
+            f"Stowage is still running: {holder} is renewing the Lease {namespace}/{_LEASE}.",
+            f"stop every replica first, as with `kubectl -n {namespace} scale deployment stowage --replicas=0`.",
+        )
+    rival = Rival(api, on_change=lambda: None)
+    watching = asyncio.create_task(rival.run())
+    syncing = asyncio.create_task(rival.synced.wait())
+
+    def is_orphaned(scheduler: str) -> bool:
+        return not rival.active if scheduler == hami.SCHEDULER_NAME else scheduler in scheduler_names
+
+    try:
+        await next(asyncio.as_completed([watching, syncing]))
+        return await _clean_up(api, namespace, scheduler_names, is_orphaned)
+    finally:
+        watching.cancel()
+        syncing.cancel()
+
+
+async def _clean_up(
+    api: Api, namespace: str, scheduler_names: Collection[str], is_orphaned: Callable[[str], bool]
+) -> Cleanup:
+    def may_fence(record: PodRecord) -> bool:
+        return record.pod.scheduler in scheduler_names and is_orphaned(record.pod.scheduler)
+
+    report = Cleanup(dry_run=isinstance(api, Rehearsal))
+    # The webhook goes first, since with the policy Fail it is keeping pods from being created.
+    for name, path in (
+        (f"MutatingWebhookConfiguration {registration.NAME}", f"{registration.CONFIGURATIONS}/{registration.NAME}"),
+        (f"Secret {namespace}/{keyring.SECRET}", f"{keyring.secrets_of(namespace)}/{keyring.SECRET}"),
+    ):
+        if await _delete(api, path):
+            report.deleted.append(name)
+    for node in [node async for node in _each(api, paths.NODES, wire.Node)]:
+        name, lock = node.metadata.name, read_lock(node)
+        if lock.value is not None:
+            cleared = await _clear(api, name, lock, may_fence)
+            (report.locks_cleared if cleared else report.locks_kept).append(Lock(name, hami.lock_owner(lock.value)))
+        if any(taint.key == LEAVING.key for taint in node.spec.taints):
+            await set_leaving(api, name, leaving=False)
+            report.untainted.append(name)
+    async for pod in _each(api, paths.PODS, wire.Pod, _UNBOUND):
+        if is_orphaned(pod.spec.scheduler_name) and not pod.metadata.deletion_timestamp:
+            report.stranded.append(Stranded(pod.metadata.key, pod.spec.scheduler_name))
+    return report
+
+
+async def _clear(api: Api, node: str, lock: NodeLock, may_fence: Callable[[PodRecord], bool]) -> bool:
+    """Any change to a node, even a heartbeat, defeats the swap. So try again for as long as the lock is the same."""
+    while not await clear_if_abandoned(api, node, lock, may_fence):
+        try:
+            latest = read_lock(wire.decode(await api.get(paths.node(node)), wire.Node))
+        except ApiError as error:
+            if error.gone:
+                return True
+            raise
+        if latest.value != lock.value or latest == lock:
+            return latest.value != lock.value
+        lock = latest
+    return True
+
+
+async def _delete(api: Api, path: str) -> bool:
+    try:
+        await api.delete(path)
+    except ApiError as error:
+        if error.gone:
+            return False
+        raise
+    return True
+
+
+async def _each(api: Api, path: str, kind: type[wire.Object], query: Query | None = None) -> AsyncIterator[wire.Object]:
+    async for page in pages(api, path, query):
+        for item in page.items or ():
+            yield wire.decode(item, kind)
