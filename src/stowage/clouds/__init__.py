@@ -1,9 +1,10 @@
 """One module a cloud. Others plug in through the entry point group `stowage.clouds`."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from importlib import import_module
 from importlib.metadata import entry_points
+from typing import TypeVar
 
 from stowage.clouds.cloud import Cloud
 from stowage.formats.config import CloudConfig, Config
@@ -12,8 +13,10 @@ from stowage.model.errors import CloudError, InputError
 from stowage.model.group import Pool
 
 # Each has a module with a function `connect(options, api)`. They are imported on use, as their SDKs are large.
-_BUILT_IN = ("sandbox",)
-_DESCRIBE_SECONDS = 60
+_BUILT_IN = ("aks", "clusterapi", "eks", "gke", "sandbox")
+_CALL_SECONDS = 60
+
+Result = TypeVar("Result")
 
 
 def connect(config: CloudConfig, api: Api) -> Cloud:
@@ -29,11 +32,11 @@ def connect(config: CloudConfig, api: Api) -> Cloud:
     return plug_in(config.options)
 
 
-async def describe(cloud: Cloud, group_id: str) -> Pool:
+async def contained(call: Awaitable[Result]) -> Result:
     """Whatever goes wrong in a provider comes out as a CloudError, so that it harms only this group."""
     try:
-        async with asyncio.timeout(_DESCRIBE_SECONDS):
-            return await cloud.describe(group_id)
+        async with asyncio.timeout(_CALL_SECONDS):
+            return await call
     except CloudError:
         raise
     except Exception as error:
@@ -45,9 +48,9 @@ async def describe_all(cloud: Cloud, config: Config, warn: Callable[[str], None]
 
     async def one(name: str, group_id: str) -> None:
         try:
-            pools[name] = await describe(cloud, group_id)
+            pools[name] = await contained(cloud.describe(group_id))
         except CloudError as error:
-            warn(f"group {name} is left alone: {error.problem} {error.hint}".rstrip())
+            warn(f"group {name}: {error.problem} {error.hint}".rstrip())
 
     await asyncio.gather(*(one(group.name, group.id) for group in config.node_groups))
     return pools

@@ -1,0 +1,170 @@
+"""The calls that we make to Azure, as whom, and what their errors mean."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any
+
+from stowage.clouds.extras import needing_extra
+from stowage.clouds.options import Options, Url
+from stowage.clouds.refusals import refusal
+from stowage.model.errors import CloudBusyError, CloudError, InputError, NoCapacityError
+
+with needing_extra("aks"):
+    from azure.core import MatchConditions
+    from azure.core.credentials_async import AsyncTokenCredential
+    from azure.core.exceptions import AzureError, ClientAuthenticationError, HttpResponseError
+    from azure.core.rest import HttpRequest
+    from azure.identity import aio as identity
+    from azure.mgmt.containerservice.aio import ContainerServiceClient
+    from azure.mgmt.containerservice.models import AgentPool, AgentPoolDeleteMachinesParameter
+
+# Resources stay as Azure sent them, so that a write returns even the fields that the SDK does not know.
+Json = Mapping[str, Any]
+
+_COMPUTE_VERSION = "2024-07-01"
+# Matched anywhere in an error, since a lack of quota may come under the code that also means busy.
+_NO_CAPACITY = ("quota", "allocationfailed", "overconstrained", "skunotavailable", "subnetisfull")
+
+
+class AksOptions(Options, frozen=True):
+    subscription: str
+    resource_group: str
+    cluster: str
+    managed_identity: bool = False
+    endpoint: Url = "https://management.azure.com"
+    ca_file: str = ""
+
+
+class StaleError(CloudBusyError):
+    """The pool has changed since it was read."""
+
+
+class AksApi:
+    def __init__(self, options: AksOptions) -> None:
+        if options.ca_file and not Path(options.ca_file).is_file():
+            raise InputError(f"cloud.aks.caFile: there is no file {options.ca_file}.", "name a PEM file.")
+        transport: dict[str, Any] = {
+            # Left alone, the SDK sleeps through a minute of throttling inside the call.
+            "retry_total": 0,
+            "connection_timeout": 10,
+            "read_timeout": 30,
+            "connection_verify": options.ca_file or True,
+        }
+        self._cluster = options.resource_group, options.cluster
+        self._credential = credential(options, **transport)
+        self._client = ContainerServiceClient(
+            self._credential,
+            options.subscription,
+            options.endpoint,
+            credential_scopes=[f"{options.endpoint}/.default"],
+            **transport,
+        )
+
+    async def cluster(self) -> Json:
+        with _translated():
+            return (await self._client.managed_clusters.get(*self._cluster)).as_dict()
+
+    async def pool(self, name: str) -> Json:
+        with _translated():
+            return (await self._client.agent_pools.get(*self._cluster, name)).as_dict()
+
+    async def machines(self, pool: str) -> dict[str, str]:
+        """Each machine's name, by the resource ID of its virtual machine."""
+        with _translated():
+            return {
+                machine.properties.resource_id: machine.name
+                async for machine in self._client.machines.list(*self._cluster, pool)
+                if machine.name and machine.properties and machine.properties.resource_id
+            }
+
+    async def machine_states(self, resource_ids: Iterable[str]) -> dict[str, str]:
+        """Provisioning states by lower-case resource ID, or none if we may not read them.
+
+        AKS does not say which machines have failed or are going. This one listing does not merit Compute's SDK.
+        """
+        states: dict[str, str] = {}
+        for collection in {resource_id.rpartition("/")[0] for resource_id in resource_ids}:
+            link = f"{collection}?api-version={_COMPUTE_VERSION}"
+            while link:
+                with _translated():
+                    response = await self._client.send_request(HttpRequest("GET", link))
+                    if response.status_code in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
+                        break
+                    response.raise_for_status()
+                page = response.json()
+                states |= {vm["id"].lower(): vm["properties"].get("provisioningState", "") for vm in page["value"]}
+                link = page.get("nextLink")
+        return states
+
+    async def replace_pool(self, name: str, pool: Json) -> None:
+        """Raises StaleError unless the pool is still as it was read."""
+        with _translated():
+            await self._client.agent_pools.begin_create_or_update(
+                *self._cluster,
+                name,
+                AgentPool(pool),
+                etag=pool["properties"]["eTag"],
+                match_condition=MatchConditions.IfNotModified,
+                polling=False,
+            )
+
+    async def delete_machines(self, pool: str, names: list[str]) -> None:
+        with _translated():
+            machines = AgentPoolDeleteMachinesParameter(machine_names=names)
+            await self._client.agent_pools.begin_delete_machines(*self._cluster, pool, machines, polling=False)
+
+    async def close(self) -> None:
+        await self._client.close()
+        await self._credential.close()
+
+
+def credential(options: AksOptions, **transport: Any) -> AsyncTokenCredential:
+    """Chosen here because the SDK's default chain probes the metadata address, and may act as the node."""
+    try:
+        if options.managed_identity:
+            return identity.ManagedIdentityCredential(client_id=os.environ.get("AZURE_CLIENT_ID"), **transport)
+        if "AZURE_FEDERATED_TOKEN_FILE" in os.environ:
+            return identity.WorkloadIdentityCredential(**transport)
+        if os.environ.keys() & {"AZURE_CLIENT_SECRET", "AZURE_CLIENT_CERTIFICATE_PATH"}:
+            return identity.EnvironmentCredential(**transport)
+        return identity.AzureCliCredential()
+    except (ValueError, OSError) as error:
+        raise InputError(f"cloud.aks: the identity is incomplete: {error}", "see docs/clouds.md.") from error
+
+
+def words_of(error: Json) -> str:
+    """The cause is often in the nested details, under a code that says only that something failed."""
+    own = ": ".join(error[key] for key in ("code", "subcode", "message") if error.get(key))
+    return " ".join(" ".join([own, *map(words_of, error.get("details") or ())]).split())
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except ClientAuthenticationError as error:
+        raise refusal(HTTPStatus.UNAUTHORIZED, f"signing in to Azure failed: {error.message}") from error
+    except HttpResponseError as error:
+        raise _refusal(error) from error
+    except (AzureError, OSError) as error:
+        raise CloudError(f"Azure could not be reached: {error}") from error
+
+
+def _refusal(error: HttpResponseError) -> CloudError:
+    response: Any = error.response
+    if response is None:
+        return CloudError(error.message)
+    try:
+        body = response.json()
+        words = words_of(body.get("error", body))
+    except (ValueError, AttributeError):
+        words = f"{response.status_code} {response.reason}"
+    if response.status_code == HTTPStatus.PRECONDITION_FAILED:
+        return StaleError(words)
+    rejected = response.status_code in (HTTPStatus.BAD_REQUEST, HTTPStatus.CONFLICT)
+    if rejected and any(sign in words.lower() for sign in _NO_CAPACITY):
+        return NoCapacityError(words)
+    return refusal(response.status_code, words, response.headers.get("Retry-After", ""))

@@ -1,0 +1,16 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from stowage.model.errors import InputError
+
+
+@contextmanager
+def needing_extra(extra: str) -> Iterator[None]:
+    """Surround the imports of an SDK, so that its absence is reported with the command that installs it."""
+    try:
+        yield
+    except ImportError as error:
+        raise InputError(
+            f"cloud.provider: {extra} needs its SDK, which is not installed: {error}.",
+            f"run `pip install '.[{extra}]'` in a checkout of Stowage.",
+        ) from error
