@@ -1,1 +1,49 @@
-"""Stowage."""
+"""Stowage: one placement engine behind a scheduler and a node autoscaler for shared GPUs.
+
+What is exported here is the public API. Every submodule is internal, and may change in any release.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from stowage.clouds.cloud import Cloud
+    from stowage.library import explain, load, plan
+    from stowage.model.errors import CloudBusyError, CloudError, ClusterError, InputError, NoCapacityError, StowageError
+    from stowage.model.group import Instance, Pool
+    from stowage.model.selectors import Taint
+    from stowage.model.snapshot import Snapshot
+    from stowage.report.documents import Explanation, Plan
+
+__all__ = [
+    "Cloud",
+    "CloudBusyError",
+    "CloudError",
+    "ClusterError",
+    "Explanation",
+    "InputError",
+    "Instance",
+    "NoCapacityError",
+    "Plan",
+    "Pool",
+    "Snapshot",
+    "StowageError",
+    "Taint",
+    "explain",
+    "load",
+    "plan",
+]
+
+# Cheapest to import first. They are loaded on use, so that `stowage --help` does not wait for the compiler.
+_HOMES = ("model.errors", "model.group", "model.snapshot", "report.documents", "library", "clouds.cloud")
+
+
+def __getattr__(name: str) -> object:
+    for home in _HOMES if name in __all__ else ():
+        if hasattr(module := import_module(f"{__name__}.{home}"), name):
+            return getattr(module, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

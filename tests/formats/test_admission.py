@@ -13,7 +13,8 @@ from stowage.formats.admission import Admitted, Refused, admit, node_to_consult
 from stowage.formats.config import Config, HamiConfig, SchedulerConfig, parse_config
 from stowage.formats.nvidia.pods import request_of
 from stowage.formats.objects import wire
-from tests.integration.harness import Json, a_card, a_container, a_node, a_pod
+from tests.builders import a_card, a_container, a_node, a_pod
+from tests.integration.harness import Json
 
 DEFAULTS = Config()
 PRIVILEGED = {"securityContext": {"privileged": True}}

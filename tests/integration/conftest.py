@@ -13,8 +13,7 @@ from stowage.formats.config import parse_config
 from stowage.sandbox.binaries import Unavailable, find_binaries
 from stowage.sandbox.cluster import Sandbox
 from stowage.sandbox.machines import machines_of
-
-pytest.register_assert_rewrite("tests.integration.harness")
+from tests.integration.harness import Stowage
 
 _SHORT_DELAYS = {"boot_seconds": 0.3, "register_seconds": 0.3}
 
@@ -47,6 +46,27 @@ async def start_sandbox(binaries: Mapping[str, Path]) -> AsyncIterator[Any]:
         yield start
     if violations := [violation for sandbox in started for violation in sandbox.kubelet.violations]:
         pytest.fail("\n  ".join(["the simulated nodes saw a scheduler misbehave:", *violations]), pytrace=False)
+
+
+@pytest.fixture
+async def start_stowage(start_sandbox: Any, tmp_path_factory: pytest.TempPathFactory) -> AsyncIterator[Any]:
+    """Start `stowage run`, by default with no lease, and wait until it logs `until`. A crash fails the test."""
+    started: list[Stowage] = []
+
+    async def start(
+        kubeconfig: Path, config_yaml: str = "", *flags: str, elect: bool = False, until: str = "running", **env: str
+    ) -> Stowage:
+        flags += () if elect else ("--no-leader-elect",)
+        started.append(stowage := Stowage(tmp_path_factory.mktemp("run"), kubeconfig, config_yaml, *flags, env=env))
+        stowage.start()
+        await stowage.until_logged(until)
+        return stowage
+
+    yield start
+    for stowage in started:
+        stowage.kill()
+        print(stowage.output)
+    assert not any("Traceback" in stowage.output for stowage in started)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,13 +1,18 @@
-"""What tests against a sandbox share: waiting, reading objects, and building manifests."""
+"""What tests against a sandbox share: waiting, reading objects, and running Stowage."""
 
 import asyncio
 import inspect
 import json
+import os
+import subprocess
+import sys
 import time
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from stowage.sandbox.cluster import Sandbox
+from stowage.sandbox.daemon import LOOPBACK, free_ports
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -52,39 +57,84 @@ async def by_name(sandbox: Sandbox, collection: str) -> dict[str, Json]:
     return {item["metadata"]["name"]: item for item in (await read(sandbox, collection))["items"]}
 
 
-def a_container(name: str = "main", **limits: object) -> Json:
-    """`gpu`, `gpumem`, `gpumem_percentage` and `gpucores` stand for NVIDIA's resources."""
-    named = {
-        f"nvidia.com/{resource.replace('_', '-')}" if resource.startswith("gpu") else resource: str(amount)
-        for resource, amount in limits.items()
-    }
-    return {"name": name, "image": "none", "resources": {"limits": named}}
+class Stowage:
+    """`stowage run` as its own process, as in a cluster."""
+
+    def __init__(self, folder: Path, kubeconfig: Path, config_yaml: str, *flags: str, env: dict[str, str]) -> None:
+        self.config = folder / "stowage.yaml"
+        self.url = f"http://{LOOPBACK}:{free_ports(1)[0]}"
+        self._log = folder / "log"
+        self._command = [sys.executable, "-m", "stowage", "run", f"--kubeconfig={kubeconfig}", *flags]
+        self._command.append(f"--listen={self.url.removeprefix('http://')}")
+        self._env = {**os.environ, **env}
+        if config_yaml:
+            self.config.write_text(config_yaml)
+            self._command.append(f"--config={self.config}")
+
+    def start(self) -> None:
+        with self._log.open("wb") as log:
+            self.process = subprocess.Popen(self._command, stdout=log, stderr=log, env=self._env)
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    @property
+    def output(self) -> str:
+        return self._log.read_text()
+
+    def logged(self, event: str) -> list[Json]:
+        lines = [json.loads(line) for line in self.output.splitlines(keepends=True) if line.endswith("}\n")]
+        return [line for line in lines if line["event"] == event]
+
+    async def until_logged(self, event: str) -> None:
+        def has_logged() -> bool:
+            if self.process.poll() is not None:
+                raise RuntimeError(f"stowage run has exited:\n{self.output}")
+            return bool(self.logged(event))
+
+        await eventually(has_logged, timeout=90)
 
 
-def a_pod(name: str, *containers: Json, **spec: object) -> Json:
-    return {"metadata": {"name": name}, "spec": {"containers": containers or [a_container()], **spec}}
+async def create(sandbox: Sandbox, *objects: Json) -> None:
+    """Create nodes, pods and Deployments from the builders."""
+    for each in objects:
+        namespace = each["metadata"].get("namespace", "default")
+        paths = {
+            "Node": NODES,
+            "Pod": f"/api/v1/namespaces/{namespace}/pods",
+            "Deployment": f"/apis/apps/v1/namespaces/{namespace}/deployments",
+        }
+        await sandbox.api.create(paths[each["kind"]], each)
 
 
-def a_card(uuid: str, memory_mib: int = 15360, **fields: object) -> Json:
-    card = {"id": uuid, "count": 10, "devmem": memory_mib, "devcore": 100, "type": "NVIDIA-Tesla T4"}
-    return {**card, "mode": "hami-core", "health": True, **fields}
+async def running(sandbox: Sandbox, count: int, timeout: float = 60) -> dict[str, Json]:  # noqa: ASYNC109
+    """Wait until exactly this many pods are running and none is terminating, and return them."""
+
+    async def check() -> None:
+        pods = await by_name(sandbox, PODS)
+        found.clear()
+        found.update({name: pod for name, pod in pods.items() if pod["status"]["phase"] == "Running"})
+        assert len(found) == count, {name: (pod["spec"].get("nodeName"), pod["status"]) for name, pod in pods.items()}
+        assert not any("deletionTimestamp" in pod["metadata"] for pod in found.values())
+
+    found: dict[str, Json] = {}
+    await eventually(check, timeout)
+    return found
 
 
-def a_node(name: str, *cards: Json, **allocatable: object) -> Json:
-    """A ready node outside every group. With cards it runs HAMi; with only `gpu=N`, the plain plugin."""
-    slots = {"gpu": sum(card["count"] for card in cards)} if cards else {}
-    amounts = {"cpu": 4, "memory": "16Gi", "pods": 110, **slots, **allocatable}
-    resources = a_container(**amounts)["resources"]["limits"]
-    return {
-        "metadata": {
-            "name": name,
-            "labels": {"kubernetes.io/hostname": name},
-            "annotations": {"hami.io/node-nvidia-register": json.dumps(cards)} if cards else {},
-        },
-        "spec": {},
-        "status": {
-            "capacity": resources,
-            "allocatable": resources,
-            "conditions": [{"type": "Ready", "status": "True"}],
-        },
-    }
+async def events(sandbox: Sandbox, reason: str) -> list[Json]:
+    listed = await read(sandbox, "/apis/events.k8s.io/v1/events")
+    return [event for event in listed["items"] if event["reason"] == reason]
+
+
+async def refusal_of(sandbox: Sandbox, pod: str, containing: str = "") -> str:
+    """Wait for a pod to be marked unschedulable, and return the message."""
+
+    async def marked() -> str:
+        conditions = (await read(sandbox, f"{PODS}/{pod}"))["status"].get("conditions", [])
+        message = next((each["message"] for each in conditions if each.get("reason") == "Unschedulable"), "")
+        assert containing in message
+        return message
+
+    return await eventually(marked)

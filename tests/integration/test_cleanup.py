@@ -17,7 +17,8 @@ from stowage.kube.api import Api, ApiError
 from stowage.kube.lease import Lease
 from stowage.model.errors import StowageError
 from stowage.sandbox.control_plane import ControlPlane
-from tests.integration.harness import NODES, PODS, Json, a_container, a_node, a_pod
+from tests.builders import a_container, a_node, a_pod
+from tests.integration.harness import NODES, PODS, Json
 
 LOCK = "hami.io/mutex.lock"
 THEIR_TAINT = {"key": "sku", "value": "gpu", "effect": "NoSchedule"}

@@ -19,7 +19,8 @@ from stowage.kube.lease import Lease, LeaseLostError, living_holder
 from stowage.model.errors import ClusterError
 from stowage.sandbox.binaries import Unavailable
 from stowage.sandbox.control_plane import ControlPlane
-from tests.integration.harness import PODS, a_pod, eventually
+from tests.builders import a_pod
+from tests.integration.harness import PODS, eventually
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 

@@ -17,18 +17,8 @@ from stowage.kube.api import ApiError
 from stowage.model.errors import StowageError
 from stowage.sandbox.cluster import Sandbox
 from stowage.sandbox.daemon import LOOPBACK, free_ports
-from tests.integration.harness import (
-    NODES,
-    PODS,
-    Json,
-    StartSandbox,
-    a_card,
-    a_container,
-    a_node,
-    a_pod,
-    eventually,
-    read,
-)
+from tests.builders import a_card, a_container, a_node, a_pod
+from tests.integration.harness import NODES, PODS, Json, StartSandbox, eventually, read
 
 REGISTRATION = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/stowage"
 SHARE = a_container(gpumem=3000)

@@ -1,1 +1,50 @@
-"""The command line: one small module a command, which parses, calls and prints."""
+"""The command line: one small module a command, which parses, calls and prints.
+
+Commands import what they need when they run, so that `--help` answers at once.
+"""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from stowage.cli.cleanup import cleanup
+from stowage.cli.explain import explain
+from stowage.cli.plan import plan
+from stowage.cli.replay import replay
+from stowage.cli.run import run
+from stowage.cli.sandbox import sandbox
+from stowage.model.errors import InputError, StowageError
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+for command in (plan, explain, run, replay, sandbox, cleanup):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(version("kube-stowage"))
+        raise typer.Exit
+
+
+@app.callback()
+def stowage(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """A scheduler and node autoscaler for shared GPUs, with one placement engine behind both."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="stowage")
+    except StowageError as error:
+        from stowage.cli.output import tell
+
+        tell("error", error.problem)
+        if error.hint:
+            tell("hint", error.hint)
+        sys.exit(2 if isinstance(error, InputError) else 1)

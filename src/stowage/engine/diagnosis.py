@@ -31,13 +31,13 @@ def diagnose(cluster: Cluster, pod: Pod) -> Refusal:
     return Refusal({reason: len(groups[reason]) for reason in closest_first}, " ".join(sentences))
 
 
-def diagnose_on(cluster: Cluster, pod: Pod, node: str) -> tuple[Reason, str] | None:
-    """Why one node refuses the pod, if it does."""
-    row = cluster.ledger.rows[node]
-    if not (code := judge(cluster, pod)[row]):
-        return None
-    reason = Reason(code)
-    return reason, pod.unsupported or DESCRIBERS[reason].describe(reason, pod, np.array([row]), cluster)
+def diagnose_on(cluster: Cluster, pod: Pod, new_node: str) -> str:
+    """Why a node that has yet to be bought refuses the pod, if it does. Its made-up name is left out."""
+    row = cluster.ledger.rows[new_node]
+    if pod.unsupported or not (code := judge(cluster, pod)[row]):
+        return pod.unsupported
+    words = DESCRIBERS[Reason(code)].describe(Reason(code), pod, np.array([row]), cluster)
+    return words.replace(f", on {new_node}", "").replace("the most free is", "the most that it offers is")
 
 
 def rows_by_name(cluster: Cluster) -> Integers:

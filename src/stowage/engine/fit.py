@@ -14,7 +14,7 @@ from stowage.engine.rules.volumes import choose_volumes
 from stowage.engine.scores import PREFERENCES
 from stowage.engine.scores.score import Score, between_extremes
 from stowage.engine.surveys import Survey
-from stowage.model.pod import Placement, Pod
+from stowage.model.pod import Hold, Placement, Pod
 from stowage.model.reason import Reason
 from stowage.model.shape import CardOrder, Policy, Shape
 
@@ -51,14 +51,22 @@ def fit_on(cluster: Cluster, pod: Pod, node: str, *, tightest: bool = False) -> 
 
 
 def confirm(cluster: Cluster, placement: Placement) -> bool:
-    """Whether a placement that is not in the cluster would fit, on the very cards that it names."""
+    """Whether a placement that is not in the cluster would fit, on the very cards and volumes that it names."""
     pod = placement.pod
     row = _row_with_room(cluster, pod, placement.node)
-    if row is None or len(placement.grants) != sum(request.count for request in pod.shape.demand.devices):
+    if row is None or (pod.claims and choose_volumes(pod, row, cluster) != placement.volumes):
         return False
-    if pod.claims and choose_volumes(pod, row, cluster) != placement.volumes:
+    return _cards_serve(cluster, placement, row)
+
+
+def still_fits(cluster: Cluster, hold: Hold) -> bool:
+    """Whether a held node is still in service and has the room. Neighbours that came later made way for it."""
+    pod, row = hold.placement.pod, cluster.ledger.rows.get(hold.placement.node)
+    if row is None or hold.id not in cluster.holds or _label_refusals(cluster, pod)[row]:
         return False
-    return isinstance(allocate(cluster, pod.shape.demand, row, CardOrder.BINPACK, placement.grants), tuple)
+    with cluster.trial():
+        cluster.remove(hold.id)
+        return not cluster.surveys.refusal_on(row, pod.shape.demand) and _cards_serve(cluster, hold.placement, row)
 
 
 def judge(cluster: Cluster, pod: Pod) -> Refusals:
@@ -118,6 +126,12 @@ def _row_with_room(cluster: Cluster, pod: Pod, node: str) -> int | None:
     if row is None or pod.unsupported or cluster.surveys.refusal_on(row, pod.shape.demand):
         return None
     return None if _rule_refusals(cluster, pod)[row] else row
+
+
+def _cards_serve(cluster: Cluster, placement: Placement, row: int) -> bool:
+    demand, grants = placement.pod.shape.demand, placement.grants
+    found = allocate(cluster, demand, row, CardOrder.BINPACK, only=grants)
+    return not isinstance(found, Reason) and len(found) == len(grants)
 
 
 def _survey(cluster: Cluster, pod: Pod, tightest: bool) -> Survey:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -28,6 +29,21 @@ def helper(function: Function) -> Function:
     """Make a function that only the kernel calls. It is cached as a part of its callers."""
     options = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return cast("Function", numba.njit(**options)(function))
+
+
+def before_compiling(announce: Callable[[], None]) -> None:
+    """Call `announce` once, if the kernel turns out not to be in the cache."""
+    unannounced = [announce]
+
+    class Listener(event.Listener):  # type: ignore[misc]
+        def on_start(self, started: Any) -> None:
+            if unannounced and started.data["dispatcher"].py_func.__module__.startswith(__package__):
+                unannounced.pop()()
+
+        def on_end(self, _: object) -> None:
+            pass
+
+    event.register("numba:compile", Listener())
 
 
 def _private_temporary_folder() -> Path:

@@ -8,7 +8,9 @@ from msgspec.structs import replace
 from stowage.formats import autoscaling, templates
 from stowage.formats.config import Config, GroupConfig, TemplateConfig
 from stowage.formats.objects.nodes import NodeRecord
-from stowage.model.group import STARTUP_SECONDS, NodeGroup, Pool
+from stowage.formats.objects.wire import timestamp
+from stowage.formats.state import BackOff
+from stowage.model.group import NodeGroup, Pool
 from stowage.model.node import Node, NodeState
 
 
@@ -55,27 +57,35 @@ class Roster:
             return node
         lacks_cards = _lacks_cards(record, group, template)
         starting = record.booting or (node.state is NodeState.READY and (lacks_cards or _has_startup_taint(node)))
-        if starting and (not record.created or now - record.created < STARTUP_SECONDS):
+        if starting and (not record.created or now - record.created < self._config.autoscaler.startup_deadline):
             return _as_expected(node, template)
         return replace(node, devices=(), awaits_cards=True) if lacks_cards and not record.registered else node
 
-    def groups(self, backed_off: Mapping[str, str]) -> tuple[NodeGroup, ...]:
-        return tuple(self._group(group, backed_off.get(name, "")) for name, group in self._groups.items())
+    def groups(self, backed_off: Mapping[str, BackOff], written_off: Mapping[str, int]) -> tuple[NodeGroup, ...]:
+        """`written_off` counts each group's machines that are no longer expected to become nodes."""
+        return tuple(
+            self._group(group, backed_off.get(name), written_off.get(name, 0)) for name, group in self._groups.items()
+        )
 
-    def _group(self, group: GroupConfig, backed_off: str) -> NodeGroup:
+    def _group(self, group: GroupConfig, back_off: BackOff | None, written_off: int) -> NodeGroup:
         pool = (self._pools or {}).get(group.name)
         frozen = "it is paused" if group.paused else ""
         if self._pools is not None:
             frozen = frozen or (pool.frozen_because if pool else "the cloud has not described it")
+        resting = (
+            f"it is backed off until {timestamp(back_off.until)}: {back_off.message.rstrip('.')}" if back_off else ""
+        )
         return NodeGroup(
             name=group.name,
             min=group.min,
             max=group.max,
             size=pool.target if pool else self._sizes[group.name],
+            upcoming=max(pool.target - self._sizes[group.name] - written_off, 0) if pool else 0,
             template=self._templates[group.name],
             price_per_hour=group.price_per_hour,
             priority=group.priority,
-            no_growth_because=frozen or backed_off,
+            no_growth_because=frozen or resting,
+            retry_at=back_off.until if back_off else None,
             no_shrinking_because=frozen,
         )
 

@@ -63,9 +63,9 @@ class SnapshotBuilder:
                 )
                 self._pods[key] = replace(self._pods[key], pod=pod)
         pods = [record for record in self._pods.values() if not record.finished]
-        fleet = Fleet(
-            roster.groups(self.state.backed_off(now)), self.state.promises(), self._background.daemons(self._reader)
-        )
+        groups = roster.groups(self.state.backed_off(now), {})
+        daemons, deadline = self._background.daemons(self._reader), self._config.autoscaler.startup_deadline
+        fleet = Fleet(groups, self.state.promises(), daemons, startup_seconds=deadline)
         return Snapshot(
             nodes=tuple(nodes.values()),
             running=tuple(each.placement for each in pods if each.node),
@@ -91,12 +91,7 @@ class SnapshotBuilder:
             for pod in () if workload.metadata.uid else workload.pods(kind):
                 self._add_pod(pod)
         elif kind in KINDS:
-            kept = wire.decode(json, KINDS[kind].type)
-            # Whatever is wrong with it should come out here, where its place in the file is known.
-            alone = Background()
-            alone.put(kept)
-            alone.surroundings(self._config.hami), alone.budgets(), alone.daemons(self._reader)
-            self._background.put(kept)
+            self._background.put(wire.decode(json, KINDS[kind].type), self._config.hami)
         elif kind == "ConfigMap" and wire.decode(json, wire.Named).metadata.name == state.NAME:
             self.state = state.read_state(wire.decode(json, state.ConfigMap))
 

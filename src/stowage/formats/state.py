@@ -4,7 +4,7 @@ import msgspec
 from msgspec.structs import astuple
 
 from stowage.formats.config import GpusConfig, TemplateConfig
-from stowage.formats.objects.wire import Named, Strings, Wire, timestamp
+from stowage.formats.objects.wire import Named, Strings, Wire
 from stowage.model.errors import ClusterError
 from stowage.model.group import Promise
 from stowage.model.selectors import Taint
@@ -74,11 +74,9 @@ class State(Versioned, frozen=True):
         groups = sorted(self.groups.items())
         return tuple(Promise(name, each.pattern, each.expires) for name, group in groups for each in group.promises)
 
-    def backed_off(self, now: float) -> dict[str, str]:
+    def backed_off(self, now: float) -> dict[str, BackOff]:
         return {
-            name: f"it is backed off until {timestamp(group.back_off.until)} ({group.back_off.message})"
-            for name, group in self.groups.items()
-            if group.back_off and group.back_off.until > now
+            name: each.back_off for name, each in self.groups.items() if each.back_off and each.back_off.until > now
         }
 
     def learned(self) -> dict[str, TemplateConfig]:

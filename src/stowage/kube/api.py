@@ -1,7 +1,8 @@
 """Requests to the API server: JSON in, bytes out, so that each caller decodes only what it reads."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+import copy
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from http import HTTPStatus
 from pathlib import Path
@@ -50,6 +51,13 @@ class Api:
 
     def __init__(self, kubeconfig: Path | None = None, context: str | None = None) -> None:
         self._credentials = Credentials(kubeconfig, context)
+        self._may_write: Callable[[], bool] = lambda: True
+
+    def guarded(self, may_write: Callable[[], bool]) -> Self:
+        """The same open connection, asking before it sends each write."""
+        guarded = copy.copy(self)
+        guarded._may_write = may_write
+        return guarded
 
     async def __aenter__(self) -> Self:
         await self._credentials.endpoint()
@@ -114,6 +122,8 @@ class Api:
         data = None if body is None else msgspec.json.encode(body)
         for attempt in range(1, _ATTEMPTS + 1):
             endpoint = await self._credentials.endpoint()
+            if method != "GET" and not self._may_write():
+                raise ApiError(0, f"{method} {path} was not sent, because this replica may not write.")
             headers = {"Content-Type": content_type}
             if endpoint.authorization:
                 headers["Authorization"] = endpoint.authorization

@@ -3,7 +3,7 @@
 import asyncio
 import random
 from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from http import HTTPStatus
 
 import msgspec
@@ -42,6 +42,10 @@ _decode_event = msgspec.json.Decoder(_Event).decode
 _identify = msgspec.json.Decoder(_Identified).decode
 
 
+def version_of(json: bytes) -> str:
+    return _identify(json).metadata.version
+
+
 async def pages(api: Api, path: str, query: Query | None = None) -> AsyncIterator[Page]:
     """List a collection a page at a time. All pages show the same moment."""
     token = ""
@@ -70,7 +74,16 @@ class Watch:
         self._changed, self._gone = changed, gone
         self._uids: set[str] = set()
         self._version = ""
+        self._interruption: asyncio.Timeout | None = None
+        self._caught_up: list[asyncio.Event] = []
         self.synced = asyncio.Event()
+
+    async def catch_up(self) -> None:
+        """Return once all that happened before this call has been reported, even if the stream had stalled."""
+        self._caught_up.append(done := asyncio.Event())
+        if self._interruption and not self._interruption.expired():
+            self._interruption.reschedule(0)
+        await done.wait()
 
     async def run(self) -> None:
         """Never returns. Raises if the first list is refused for good, since waiting would hide that."""
@@ -80,7 +93,7 @@ class Watch:
                 if not self._version:
                     await self._list()
                     self.synced.set()
-                await self._follow()
+                await self._follow_or_catch_up()
                 pause = _FIRST_PAUSE
             except ClusterError as error:
                 status = error.status if isinstance(error, ApiError) else 0
@@ -106,8 +119,21 @@ class Watch:
             self._gone(uid)
         self._version = page.metadata.version
 
-    async def _follow(self) -> None:
-        seconds = random.randint(300, 600)
+    async def _follow_or_catch_up(self) -> None:
+        if waiting := len(self._caught_up):
+            # The server sends all that a new stream has missed before it ends it.
+            await self._follow(seconds=1)
+            for _ in range(waiting):
+                self._caught_up.pop(0).set()
+            return
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(None) as self._interruption:
+                    await self._follow(random.randint(300, 600))
+        finally:
+            self._interruption = None
+
+    async def _follow(self, seconds: int) -> None:
         query = {
             **self._query,
             "watch": "true",

@@ -14,6 +14,8 @@ class NodeGroup(Value, frozen=True):
     max: int
     # The nodes that it has or has been asked for.
     size: int
+    # How many of those have not registered yet, and are still expected to.
+    upcoming: int = 0
     # What a new node will look like, if that is known.
     template: Node | None = None
     price_per_hour: float | None = None
@@ -21,6 +23,8 @@ class NodeGroup(Value, frozen=True):
     # Why it may not grow, or shrink, at present.
     no_growth_because: str = ""
     no_shrinking_because: str = ""
+    # When it may grow again, if it is backed off.
+    retry_at: float | None = None
 
 
 class Promise(Value, frozen=True):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from enum import StrEnum
 
-from stowage.model.group import Promise
+from stowage.model.group import NodeGroup, Promise
 from stowage.model.node import Node
 from stowage.model.pod import Placement, Pod
 from stowage.model.reason import Change, Reason
@@ -29,6 +29,34 @@ class Unplaced(Value, frozen=True):
     refusal: Refusal
     # Why no node is bought for it.
     not_bought_because: str = ""
+
+
+class GroupState(StrEnum):
+    AVAILABLE = "Available"
+    DOES_NOT_FIT = "DoesNotFit"
+    AT_MAX = "AtMax"
+    BACKED_OFF = "BackedOff"
+    PAUSED = "Paused"
+    NO_TEMPLATE = "NoTemplate"
+
+
+class Prospect(Value, frozen=True):
+    """Whether a group would add a node for a pod."""
+
+    group: NodeGroup
+    state: GroupState
+    message: str
+
+
+class Explanation(Value, frozen=True):
+    pod: Pod
+    # Best first.
+    feasible: tuple[str, ...]
+    # The weighted scores of the best few.
+    scores: Mapping[str, Mapping[str, float]]
+    refusal: Refusal
+    prospects: tuple[Prospect, ...]
+    suggestions: tuple[str, ...]
 
 
 class EvictionReason(StrEnum):

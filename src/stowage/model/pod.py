@@ -69,6 +69,9 @@ class Purpose(StrEnum):
     NOMINATION = "Nomination"
     MOVE = "Move"
 
+    def hold_id(self, uid: str) -> str:
+        return f"{self}/{uid}"
+
 
 # A pod's UID or, since an evicted pod returns with a new one, its namespace, controller and shape.
 Claimant = str | tuple[str, str, Shape]
@@ -83,7 +86,7 @@ class Hold(Value, frozen=True):
 
     @property
     def id(self) -> str:
-        return f"{self.purpose}/{self.placement.pod.uid}"
+        return self.purpose.hold_id(self.placement.pod.uid)
 
     @property
     def claimant(self) -> Claimant:

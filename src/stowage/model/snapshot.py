@@ -1,6 +1,6 @@
 """Everything that a decision may depend on."""
 
-from stowage.model.group import NodeGroup, Promise
+from stowage.model.group import STARTUP_SECONDS, NodeGroup, Promise
 from stowage.model.node import Node
 from stowage.model.pod import Budget, Hold, Placement, Pod
 from stowage.model.settings import Settings
@@ -15,6 +15,9 @@ class Fleet(Value, frozen=True):
     promises: tuple[Promise, ...] = ()
     # One pod for each DaemonSet. Those that fit a new node get there first.
     daemons: tuple[Pod, ...] = ()
+    # Workloads, as namespace and controller, whose last move ended in a purchase.
+    immovable: frozenset[tuple[str, str]] = frozenset()
+    startup_seconds: float = STARTUP_SECONDS
 
 
 class Snapshot(Value, frozen=True):

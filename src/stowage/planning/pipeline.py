@@ -5,13 +5,13 @@ from collections.abc import Hashable, Sequence
 from stowage.engine.cluster import Cluster
 from stowage.engine.diagnosis import diagnose
 from stowage.model.node import NodeState
-from stowage.model.plan import Plan, ScaleUp, Unplaced
+from stowage.model.plan import GroupState, Plan, ScaleUp, Unplaced
 from stowage.model.pod import Pod
 from stowage.model.snapshot import Fleet, Snapshot
 from stowage.planning.backlog import Backlog
 from stowage.planning.promises import keep_promises
 from stowage.planning.scale_down import scale_down
-from stowage.planning.scale_up import scale_up, use_starting_nodes, why_not_bought
+from stowage.planning.scale_up import prospects, scale_up, use_starting_nodes
 from stowage.planning.schedule import admit, likeness, schedule
 
 # As for Cluster Autoscaler, pods below this priority use spare room but never bring a node.
@@ -63,16 +63,18 @@ def _explained(cluster: Cluster, fleet: Fleet, pods: list[Pod], bought: Sequence
     for pod in sorted(pods, key=lambda pod: pod.queue_order):
         if (twin := known.get(likeness(pod))) is None:
             twin = known[likeness(pod)] = Unplaced(
-                pod, diagnose(cluster, pod), _not_bought(cluster, fleet, pod, bought)
+                pod, diagnose(cluster, pod), why_not_bought(cluster, fleet, pod, bought)
             )
         unplaced.append(Unplaced(pod, twin.refusal, twin.not_bought_because))
     return tuple(unplaced)
 
 
-def _not_bought(cluster: Cluster, fleet: Fleet, pod: Pod, bought: Sequence[ScaleUp]) -> str:
+def why_not_bought(cluster: Cluster, fleet: Fleet, pod: Pod, bought: Sequence[ScaleUp] = ()) -> str:
     if not fleet.groups or pod.gated or pod.unsupported or pod.daemon:
         return ""
     if pod.priority < _EXPENDABLE_BELOW:
         return f"No node is added for a priority below {_EXPENDABLE_BELOW}."
-    reasons = why_not_bought(cluster, fleet, pod, bought)
-    return " ".join(["No node is added.", *(f"Group {name}: {why}." for name, why in sorted(reasons.items()) if why)])
+    found = prospects(cluster, fleet, pod, bought)
+    if any(each.state is GroupState.AVAILABLE for each in found):
+        return ""
+    return " ".join(["No node is added.", *(f"Group {each.group.name}: {each.message}." for each in found)])

@@ -40,13 +40,38 @@ def scale_down(cluster: Cluster, fleet: Fleet, serving: Collection[str], now: fl
         if node.state is NodeState.LEAVING:
             continue
         at_min = f"its group is at its min of {group.min}" if group.size - leaving[group.name] <= group.min else ""
-        outcome = node.keep_because or group.no_shrinking_because or at_min or vacate(cluster, node, destinations, now)
+        outcome = (
+            node.keep_because
+            or group.no_shrinking_because
+            or at_min
+            or _regretted(cluster, node, fleet)
+            or vacate(cluster, node, destinations, now)
+        )
         if isinstance(outcome, str):
             shrinkage.kept[node.name] = outcome
         else:
             shrinkage.scale_downs.append(ScaleDown(group.name, node.name, outcome))
             leaving[group.name] += 1
     return shrinkage
+
+
+def reserve(cluster: Cluster, planned: ScaleDown, now: float) -> tuple[Eviction, ...] | None:
+    """Replay a removal that was planned on an older state. If it still works, hold room for the node's pods."""
+    destinations = np.zeros(len(cluster.ledger), np.bool_)
+    for eviction in planned.evictions:
+        if eviction.destination and eviction.destination.node in cluster.nodes:
+            destinations[cluster.ledger.rows[eviction.destination.node]] = True
+    node = cluster.nodes.get(planned.node)
+    if node is None or node.group != planned.group or node.keep_because:
+        return None
+    with cluster.trial():
+        evictions = vacate(cluster, node, destinations, now)
+    if isinstance(evictions, str):
+        return None
+    for eviction in evictions:
+        assert eviction.destination
+        cluster.hold(Hold(eviction.destination, Purpose.MOVE, now + MOVE_SECONDS))
+    return evictions
 
 
 def residents(cluster: Cluster, node: str) -> list[Placement]:
@@ -86,6 +111,13 @@ def vacate(cluster: Cluster, node: Node, destinations: Mask, now: float) -> tupl
             evictions.append(Eviction(moving[pod.uid], EvictionReason.SCALE_DOWN, destination))
         trial.commit()
     return tuple(evictions)
+
+
+def _regretted(cluster: Cluster, node: Node, fleet: Fleet) -> str:
+    for each in residents(cluster, node.name) if fleet.immovable else ():
+        if (each.pod.namespace, each.pod.owner) in fleet.immovable:
+            return f"the last move of {each.pod.owner} ended with a node being added"
+    return ""
 
 
 def _removal_order(cluster: Cluster, node: Node, group: NodeGroup) -> tuple[bool, float, float, int, str]:

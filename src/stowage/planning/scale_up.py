@@ -1,6 +1,5 @@
 """Put pods on the nodes that are starting, and buy the cheapest mix of nodes for the rest."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count, islice
@@ -11,11 +10,10 @@ from msgspec.structs import replace
 
 from stowage.engine.cluster import Cluster
 from stowage.engine.diagnosis import diagnose_on
-from stowage.model.group import STARTUP_SECONDS, NodeGroup, Promise
+from stowage.model.group import NodeGroup, Promise
 from stowage.model.node import CPU, Node, NodeState
-from stowage.model.plan import ScaleUp
+from stowage.model.plan import GroupState, Prospect, ScaleUp
 from stowage.model.pod import Placement, Pod
-from stowage.model.reason import Reason
 from stowage.model.shape import Shape
 from stowage.model.snapshot import Fleet
 from stowage.planning.backlog import Backlog, fill, suppose_ready
@@ -41,14 +39,11 @@ def use_starting_nodes(
     """Nodes that were asked for and have not registered are named `GROUP-starting-N`."""
     starting = [node for _, node in sorted(cluster.nodes.items()) if node.state is NodeState.STARTING]
     names = [suppose_ready(cluster, node, node.name, fleet.daemons).name for node in starting]
-    registered = Counter(node.group for node in cluster.nodes.values())
     for group in fleet.groups:
         if group.template:
-            missing = islice(
-                _unused_names(cluster, f"{group.name}-starting"), max(group.size - registered[group.name], 0)
-            )
+            missing = islice(_unused_names(cluster, f"{group.name}-starting"), group.upcoming)
             names += [suppose_ready(cluster, group.template, name, fleet.daemons).name for name in missing]
-    expires = now + STARTUP_SECONDS
+    expires = now + fleet.startup_seconds
     placed = [each for name in names for each in redeem(cluster, name, promises, backlog, expires)]
     for name in names:
         backlog.remove(more := fill(cluster, name, backlog.queues(), expires))
@@ -59,7 +54,7 @@ def use_starting_nodes(
 def scale_up(cluster: Cluster, fleet: Fleet, backlog: Backlog, now: float) -> Growth:
     """Groups of a higher priority take all that they can before price counts."""
     growth = Growth()
-    groups = [group for group in fleet.groups if not _why_closed(group, 0)]
+    groups = [group for group in fleet.groups if _standing(group, 0)[0] is GroupState.AVAILABLE]
     for priority in sorted({group.priority for group in groups}, reverse=True):
         tier = sorted((group for group in groups if group.priority == priority), key=lambda group: group.name)
         if backlog:
@@ -70,29 +65,26 @@ def scale_up(cluster: Cluster, fleet: Fleet, backlog: Backlog, now: float) -> Gr
     return growth
 
 
-def why_not_bought(cluster: Cluster, fleet: Fleet, pod: Pod, bought: Sequence[ScaleUp] = ()) -> dict[str, str]:
-    """For each group, why a new node of it is no answer for the pod. An empty reason means that it is one."""
+def prospects(cluster: Cluster, fleet: Fleet, pod: Pod, bought: Sequence[ScaleUp] = ()) -> list[Prospect]:
+    """For each group, whether one more node of it would be an answer for the pod."""
     added = {each.group: len(each.nodes) for each in bought}
-    reasons = {}
-    for group in fleet.groups:
-        misfit = ""
-        if group.template:
-            with cluster.trial():
-                node = _add_node(cluster, fleet, group)
-                if refusal := diagnose_on(cluster, pod, node.name):
-                    misfit = refusal[1].replace(f", on {node.name}", "").replace("the most free is", "a new node has")
-                    if refusal[0] is Reason.CARD_INSUFFICIENT_MEMORY:
-                        misfit = f"{misfit.partition(';')[0]}; its cards have {node.devices[0].memory_mib} MiB"
-        reasons[group.name] = misfit or _why_closed(group, added.get(group.name, 0))
-    return reasons
+    found = []
+    for group in sorted(fleet.groups, key=lambda group: group.name):
+        with cluster.trial():
+            misfit = diagnose_on(cluster, pod, _add_node(cluster, fleet, group).name) if group.template else ""
+        state, why = (GroupState.DOES_NOT_FIT, misfit) if misfit else _standing(group, added.get(group.name, 0))
+        found.append(Prospect(group, state, why))
+    return found
 
 
-def _why_closed(group: NodeGroup, added: int) -> str:
+def _standing(group: NodeGroup, added: int) -> tuple[GroupState, str]:
     if group.no_growth_because:
-        return group.no_growth_because
+        return GroupState.BACKED_OFF if group.retry_at else GroupState.PAUSED, group.no_growth_because
     if group.template is None:
-        return "it has no template, and no node to learn one from"
-    return f"it is at its max of {group.max}" if group.size + added >= group.max else ""
+        return GroupState.NO_TEMPLATE, "it has no template, and no node to learn one from"
+    if group.size + added >= group.max:
+        return GroupState.AT_MAX, f"it is at its max of {group.max}"
+    return GroupState.AVAILABLE, "a new node would take it"
 
 
 def _unused_names(cluster: Cluster, prefix: str) -> Iterator[str]:
@@ -106,7 +98,7 @@ def _add_node(cluster: Cluster, fleet: Fleet, group: NodeGroup) -> Node:
 
 def _buy(cluster: Cluster, fleet: Fleet, offers: list[_Offer], backlog: Backlog, now: float, growth: Growth) -> None:
     bought: dict[str, list[tuple[Node, Promise]]] = {}
-    expires = now + STARTUP_SECONDS
+    expires = now + fleet.startup_seconds
     for group, pods in offers:
         node = _add_node(cluster, fleet, group)
         backlog.remove(placed := fill(cluster, node.name, [pods], expires))

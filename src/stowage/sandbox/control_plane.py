@@ -7,16 +7,14 @@ import ssl
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn, Self
+from typing import NoReturn, Self
 
 import aiohttp
 
-from stowage.sandbox.binaries import find_binaries, require_extra
+from stowage.sandbox.binaries import find_binaries
+from stowage.sandbox.certificates import issue_certificates
 from stowage.sandbox.daemon import LOOPBACK, Daemon, Flags, free_ports
 from stowage.sandbox.kubeconfig import write_kubeconfig
-
-if TYPE_CHECKING:
-    from stowage.sandbox.certificates import Certificates
 
 # The node lifecycle controller is left out: it would evict from nodes that send no heartbeats.
 _CONTROLLERS = (
@@ -40,13 +38,10 @@ class ControlPlane:
         self.kubeconfig = folder.absolute() / "kubeconfig"
 
     async def __aenter__(self) -> Self:
-        require_extra("cryptography")
-        from stowage.sandbox.certificates import issue_certificates
-
         self.binaries = await find_binaries()
         shutil.rmtree(self._folder, ignore_errors=True)
         self._folder.mkdir(mode=0o700, parents=True)
-        self._keys: Certificates = issue_certificates(self._folder)
+        self._keys = issue_certificates(self._folder)
         self._port, self._etcd_port, self._peer_port = free_ports(3)
         self.url = _url(self._port)
         write_kubeconfig(self.kubeconfig, self.url, self._keys.authority, self._token)

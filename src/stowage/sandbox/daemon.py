@@ -6,7 +6,7 @@ import secrets
 import signal
 import socket
 import subprocess
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -39,9 +39,16 @@ def free_ports(count: int) -> list[int]:
 class Daemon:
     """One program, which logs to a file in `folder`. It can be started again after it is stopped."""
 
-    def __init__(self, program: Path, flags: Flags, folder: Path, environment: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        program: Path,
+        flags: Flags,
+        folder: Path,
+        environment: Mapping[str, str] | None = None,
+        arguments: Sequence[str] = (),
+    ) -> None:
         self._name = program.name
-        self._command = [str(program), *(f"--{name}={value}" for name, value in flags.items())]
+        self._command = [str(program), *arguments, *(f"--{name}={value}" for name, value in flags.items())]
         # None of ours is inherited: a proxy or an ETCD_ variable would redirect the program.
         self._environment = {"PATH": os.environ.get("PATH", os.defpath), **(environment or {})}
         self._log = folder / f"{self._name}.log"

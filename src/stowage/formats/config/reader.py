@@ -78,6 +78,7 @@ def _autoscaler(entry: Entry, scheduler: SchedulerConfig) -> AutoscalerConfig:
             "schedulerNames": values.names,
             "paused": values.boolean,
             "scaleDown": partial(read_scale_down, inherited=ScaleDownConfig()),
+            "startupDeadline": values.duration,
         }
     )
     return AutoscalerConfig(**{"scheduler_names": scheduler.names, **fields})

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from msgspec import field
 
+from stowage.model.group import STARTUP_SECONDS
 from stowage.model.selectors import Taint
 from stowage.model.settings import Weights
 from stowage.model.value import Value
@@ -28,6 +29,8 @@ class AutoscalerConfig(Value, frozen=True):
     scheduler_names: tuple[str, ...] = ("stowage",)
     paused: bool = False
     scale_down: ScaleDownConfig = ScaleDownConfig()
+    # In seconds.
+    startup_deadline: float = STARTUP_SECONDS
 
 
 class RebalancerConfig(Value, frozen=True):

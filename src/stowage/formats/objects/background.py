@@ -69,12 +69,20 @@ KINDS = {
 class Background:
     def __init__(self) -> None:
         self._objects: dict[type[Named], dict[str, Named]] = {kind.type: {} for kind in KINDS.values()}
+        self._keys: dict[str, str] = {}
 
-    def put(self, kept: Named) -> None:
+    def put(self, kept: Named, names: HamiConfig) -> None:
+        """Raises ValueError, and keeps nothing, if the object would spoil what is made from all of them."""
+        alone = Background()
+        alone._objects[type(kept)][kept.metadata.key] = kept
+        alone.surroundings(names), alone.budgets(), alone.daemons(PodReader(names))
         self._objects[type(kept)][kept.metadata.key] = kept
+        self._keys[kept.metadata.uid] = kept.metadata.key
 
-    def drop(self, type_: type[Named], key: str) -> None:
-        self._objects[type_].pop(key, None)
+    def drop(self, type_: type[Named], uid: str) -> None:
+        key, objects = self._keys.pop(uid, ""), self._objects[type_]
+        if key in objects and objects[key].metadata.uid == uid:
+            del objects[key]
 
     def get(self, type_: type[Kept], name: str, namespace: str = "default") -> Kept | None:
         found = self._objects[type_].get(f"{namespace}/{name}")

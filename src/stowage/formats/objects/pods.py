@@ -14,6 +14,7 @@ from stowage.formats.objects import wire
 from stowage.formats.objects.constraints import constraints_of
 from stowage.formats.objects.requests import effective_request, resized_containers
 from stowage.formats.unsupported import unsupported_feature, unsupported_resource
+from stowage.model.node import PODS
 from stowage.model.pod import Grant, Hold, Placement, Pod, Purpose
 from stowage.model.selectors import Labels
 from stowage.model.shape import CardWishes, Demand, DeviceRequest, Shape
@@ -22,6 +23,9 @@ from stowage.model.value import Value
 # HAMi's scheduler annotates a pod before it binds it. By this long after, that attempt is over.
 _ASSIGNMENT_SECONDS = 300.0
 _MOST_SHAPES = 1 << 14
+_NO_AFFINITY = wire.Affinity()
+# What a pod counts as if the API server accepted it and we cannot read it.
+_WHOLE_NODE = Shape(Demand(((PODS, 1 << 20),)))
 
 
 class PodRecord(Value, frozen=True):
@@ -70,7 +74,12 @@ class PodReader:
         """Raises ValueError for what the API server would have rejected."""
         metadata, spec, status = source.metadata, source.spec, source.status
         annotations = metadata.annotations
-        shaped = self._shaped(source)
+        try:
+            shaped = self._shaped(source)
+        except ValueError as error:
+            if not status.qos_class:
+                raise
+            shaped = _Shaped(_WHOLE_NODE, (), f"it cannot be read: {error}", lacks_count=False)
         pod = self._pod(source, shaped)
         grants, warning = _grants(source, pod)
         marked_for = "" if spec.node_name else metadata.labels.get(hami.ASSIGNED_NODE, "")
@@ -104,7 +113,7 @@ class PodReader:
             name=metadata.name,
             uid=metadata.uid or metadata.key,
             shape=shaped.shape,
-            labels=_shared_labels(tuple(metadata.labels.items())),
+            labels=_shared_labels(_own_labels(metadata)),
             scheduler=sys.intern(spec.scheduler_name),
             priority=spec.priority or 0,
             may_preempt=spec.preemption_policy != "Never",
@@ -131,7 +140,7 @@ class PodReader:
                 (spec.containers, spec.init_containers, spec.resources, spec.overhead, resized, wishes),
                 (spec.node_selector, spec.affinity, spec.tolerations, spec.topology_spread_constraints),
                 (spec.host_network, spec.os, metadata.labels.get("kubernetes.io/os")),
-                (metadata.namespace, metadata.labels) if needs_labels else None,
+                (metadata.namespace, _own_labels(metadata)) if needs_labels else None,
             )
         )
         if key not in self._shapes:
@@ -166,9 +175,6 @@ class PodReader:
         return _Shaped(_shared_shape(shape), containers, problem or unsupported_resource(resources), lacks_count)
 
 
-_NO_AFFINITY = wire.Affinity()
-
-
 @lru_cache(maxsize=_MOST_SHAPES)
 def _shared_shape(shape: Shape) -> Shape:
     return shape
@@ -177,6 +183,10 @@ def _shared_shape(shape: Shape) -> Shape:
 @lru_cache(maxsize=1 << 12)
 def _shared_labels(labels: tuple[tuple[str, str], ...]) -> Labels:
     return {sys.intern(key): sys.intern(value) for key, value in labels}
+
+
+def _own_labels(metadata: wire.Metadata) -> tuple[tuple[str, str], ...]:
+    return tuple(label for label in metadata.labels.items() if label[0] != hami.ASSIGNED_NODE)
 
 
 def _claims(source: wire.Pod) -> tuple[str, ...]:

@@ -1,0 +1,27 @@
+from typing import Annotated
+
+import typer
+
+from stowage.cli.options import ConfigFile, Context, Files, Format, Kubeconfig, Live, Output
+from stowage.cli.output import announce_compiling, emit, warn
+
+
+def explain(
+    pods: Annotated[
+        list[str] | None, typer.Argument(metavar="[POD]...", help="As namespace/name. Default: every pending pod.")
+    ] = None,
+    files: Files = None,
+    live: Live = False,
+    config: ConfigFile = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Say where each pod fits, or why it does not and what would help."""
+    from stowage import library
+    from stowage.report.tables import explanation_table
+
+    snapshot = library.load(*files or (), config=config, live=live, kubeconfig=kubeconfig, context=context)
+    announce_compiling()
+    emit(library.explain(snapshot, pods or ()), output, explanation_table)
+    warn(snapshot.warnings)

@@ -1,0 +1,94 @@
+import sys
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from stowage.cli.options import ConfigFile, Context, Kubeconfig, Namespace
+from stowage.cli.output import announce_compiling
+from stowage.model.errors import InputError
+
+
+class FailurePolicy(StrEnum):
+    IGNORE = "Ignore"
+    FAIL = "Fail"
+
+
+def run(
+    config: ConfigFile = None,
+    components: Annotated[
+        str,
+        typer.Option(
+            metavar="A,B",
+            help="Of scheduler, autoscaler and webhook. Default: scheduler, and autoscaler if a cloud is configured.",
+        ),
+    ] = "",
+    namespace: Namespace = "kube-system",
+    listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="For /metrics, /healthz and /readyz.")
+    ] = "127.0.0.1:8080",
+    leader_elect: Annotated[bool, typer.Option(help="Turn it off only for a single replica.")] = True,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Log what would be done, and write nothing at all.")
+    ] = False,
+    webhook_listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="For admission requests.")
+    ] = "127.0.0.1:8443",
+    webhook_url: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="Where the API server finds the webhook. Default: the Service stowage."),
+    ] = None,
+    webhook_failure_policy: Annotated[
+        FailurePolicy, typer.Option(help="What happens to a pod while the webhook is down.")
+    ] = FailurePolicy.IGNORE,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Schedule pods and scale node groups on a cluster."""
+    import asyncio
+
+    from stowage.controllers import process
+    from stowage.controllers.options import RunOptions
+    from stowage.controllers.webhook import WebhookOptions
+
+    host, port = _address("--webhook-listen", webhook_listen)
+    options = RunOptions(
+        config=config,
+        kubeconfig=kubeconfig,
+        context=context,
+        named_components=tuple(dict.fromkeys(name for each in components.split(",") if (name := each.strip()))),
+        namespace=namespace,
+        listen=_address("--listen", listen),
+        webhook=WebhookOptions(namespace, host, port, url=webhook_url, failure_policy=webhook_failure_policy.value),
+        leader_elect=leader_elect,
+        dry_run=dry_run,
+    )
+    _log_to_stderr()
+    announce_compiling()
+    asyncio.run(process.run(options))
+
+
+def _address(flag: str, value: str) -> tuple[str, int]:
+    host, colon, port = value.rpartition(":")
+    if not (colon and port.isdecimal() and int(port) < 1 << 16):
+        raise InputError(f"{flag}: {value!r} is not an address.", "write HOST:PORT, as in 127.0.0.1:8080.")
+    return host.strip("[]"), int(port)
+
+
+def _log_to_stderr() -> None:
+    import structlog
+
+    for_people = sys.stderr.isatty()
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper("%H:%M:%S" if for_people else "iso", utc=not for_people),
+            *(
+                [structlog.dev.ConsoleRenderer(sort_keys=False)]
+                if for_people
+                else [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
+            ),
+        ],
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        cache_logger_on_first_use=True,
+    )

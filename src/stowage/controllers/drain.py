@@ -1,0 +1,117 @@
+"""Take one node out of service: taint it, evict its pods, and delete that very machine."""
+
+import asyncio
+import time
+from http import HTTPStatus
+
+import structlog
+from msgspec.structs import replace
+
+from stowage.controllers import metrics
+from stowage.controllers.announcer import Announcer
+from stowage.controllers.buyer import Buyer
+from stowage.controllers.mirror import Mirror
+from stowage.controllers.taints import set_leaving
+from stowage.formats import writes
+from stowage.kube import paths
+from stowage.kube.api import Api, ApiError
+from stowage.model.errors import ClusterError, StowageError
+from stowage.model.node import NodeState
+from stowage.model.plan import Eviction, EvictionReason, ScaleDown
+from stowage.model.pod import Pod, Purpose
+from stowage.planning.scale_down import residents
+
+log = structlog.get_logger()
+
+_EVICTION_SECONDS, _TERMINATION_SECONDS = 120.0, 660.0
+_POLL_SECONDS = 0.2
+# A replacement is made at once, or for a StatefulSet as soon as its pod has gone.
+_REPLACEMENT_SECONDS = 30.0
+
+
+class Drain:
+    """The room for the node's pods must be held already. On any failure the node goes back into service."""
+
+    def __init__(self, api: Api, mirror: Mirror, announcer: Announcer, buyer: Buyer, removal: ScaleDown) -> None:
+        self._api, self._mirror, self._announcer, self._buyer = api, mirror, announcer, buyer
+        self._node, self._evictions = removal.node, removal.evictions
+        self._provider_id = mirror.nodes[removal.node].provider_id
+        mirror.override(removal.node, NodeState.LEAVING)
+
+    async def run(self) -> bool:
+        """Returns whether the node was removed."""
+        try:
+            await self._empty()
+            await self._buyer.remove(self._provider_id)
+        except StowageError as error:
+            log.warning("scale-down failed", node=self._node, why=error.problem)
+            self._announcer.node_event(self._node, "ScaleDownFailed", error.problem, warning=True)
+            # The autoscaler takes the taint off any member that is not being drained.
+            self._mirror.override(self._node, None)
+            return False
+        finally:
+            self._shorten_holds()
+        log.info("removed", node=self._node)
+        return True
+
+    async def _empty(self) -> None:
+        moves = len(self._evictions)
+        note = f"its {moves} pod{'s fit' if moves > 1 else ' fits'} on other nodes" if moves else "it is empty"
+        log.info("removing", node=self._node, why=note)
+        self._announcer.node_event(self._node, "ScaleDown", f"Removing the node: {note}.")
+        await set_leaving(self._api, self._node, leaving=True)
+        # This also gives other schedulers a moment to see the taint.
+        await self._mirror.catch_up()
+        self._check_nobody_new()
+        for eviction in self._evictions:
+            await self._evict(eviction)
+        deadline = time.monotonic() + _TERMINATION_SECONDS
+        while staying := self._occupants():
+            self._check_nobody_new()
+            if time.monotonic() > deadline:
+                raise ClusterError(f"{staying[0].key} has not stopped")
+            await asyncio.sleep(_POLL_SECONDS)
+
+    def _occupants(self) -> list[Pod]:
+        pods = (tenancy.placement.pod for tenancy in self._mirror.cluster.tenants(self._node))
+        return [pod for pod in pods if not pod.daemon]
+
+    def _check_nobody_new(self) -> None:
+        cluster, planned = self._mirror.cluster, {each.victim.pod.uid for each in self._evictions}
+        if (node := cluster.nodes.get(self._node)) and node.group and node.keep_because:
+            raise ClusterError(node.keep_because)
+        for each in residents(cluster, self._node):
+            if each.pod.uid not in planned:
+                raise ClusterError(f"{each.pod.key} has arrived")
+            if each.pod.pinned_because:
+                raise ClusterError(f"{each.pod.key} cannot be moved: {each.pod.pinned_because}")
+
+    async def _evict(self, eviction: Eviction) -> None:
+        pod, cluster = eviction.victim.pod, self._mirror.cluster
+        deadline = time.monotonic() + _EVICTION_SECONDS
+        while pod.uid in self._mirror.pods:
+            assert eviction.destination
+            destination = cluster.nodes.get(eviction.destination.node)
+            if destination is None or destination.state is not NodeState.READY or destination.cordoned:
+                raise ClusterError(f"{eviction.destination.node}, where {pod.key} was to go, is out of service")
+            try:
+                await self._api.create(f"{paths.pod(pod.key)}/eviction", writes.eviction(pod))
+            except ApiError as error:
+                if error.gone or error.conflict:
+                    return
+                if error.status not in (0, HTTPStatus.TOO_MANY_REQUESTS) or time.monotonic() > deadline:
+                    raise
+                await asyncio.sleep(1)
+            else:
+                metrics.EVICTIONS.labels(EvictionReason.SCALE_DOWN).inc()
+                note = f"Evicted to remove {self._node}. Room is held on {destination.name}."
+                self._announcer.pod_event(pod, "ScaleDown", "Evicting", note)
+                return
+
+    def _shorten_holds(self) -> None:
+        cluster = self._mirror.cluster
+        for eviction in self._evictions:
+            pod = eviction.victim.pod
+            if hold := cluster.holds.get(Purpose.MOVE.hold_id(pod.uid)):
+                stayed = (record := self._mirror.pods.get(pod.uid)) and not record.pod.terminating
+                cluster.hold(replace(hold, expires=time.time() + (0 if stayed else _REPLACEMENT_SECONDS)))

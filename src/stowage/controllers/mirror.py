@@ -1,0 +1,262 @@
+"""Keep the engine's cluster in step with the API server."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from functools import lru_cache, partial
+
+import msgspec
+import structlog
+from msgspec.structs import replace
+
+from stowage.controllers.signal import Signal
+from stowage.engine.cluster import Cluster
+from stowage.formats.config import Config, TemplateConfig
+from stowage.formats.objects import wire
+from stowage.formats.objects.background import KINDS, Background, Kind
+from stowage.formats.objects.nodes import NodeLock, NodeRecord, read_lock, read_node
+from stowage.formats.objects.pods import PodReader, PodRecord
+from stowage.formats.roster import Roster
+from stowage.formats.settings import settings_of
+from stowage.formats.snapshot import allocation_warning
+from stowage.kube import paths
+from stowage.kube.api import Api
+from stowage.kube.watch import Watch
+from stowage.model.group import Pool
+from stowage.model.node import NodeState
+from stowage.model.pod import Pod, Purpose
+from stowage.model.reason import Change
+
+log = structlog.get_logger()
+
+_TICK_SECONDS = 0.25
+# Starting nodes are looked at again this often, as their deadline may have passed.
+_REGROUP_SECONDS = 5.0
+
+
+@lru_cache(maxsize=4096)
+def warn_once(warning: str) -> None:
+    if warning:
+        log.warning(warning)
+
+
+class Mirror:
+    def __init__(self, api: Api, config: Config) -> None:
+        self.config = config
+        self.cluster = Cluster(settings_of(config))
+        self.background = Background()
+        self.pods: dict[str, PodRecord] = {}
+        self.pending: dict[str, PodRecord] = {}
+        self.nodes: dict[str, NodeRecord] = {}
+        self.locks: dict[str, NodeLock] = {}
+        self.locked: set[str] = set()
+        self.daemons: tuple[Pod, ...] = ()
+        self.roster = Roster(config, (), None, {})
+
+        # A pod that is waiting for a node has appeared or been edited.
+        self.pod_pending: Signal[PodRecord] = Signal()
+        self.pod_bound: Signal[PodRecord] = Signal()
+        self.pod_gone: Signal[PodRecord] = Signal()
+        # A node's version has changed, or it has gone.
+        self.node_touched: Signal[str] = Signal()
+        self.changed: Signal[Change] = Signal()
+
+        self._reader = PodReader(config.hami)
+        self._uids: dict[str, str] = {}
+        self._names: dict[str, str] = {}
+        self._node_uids: dict[str, str] = {}
+        self._overrides: dict[str, NodeState] = {}
+        self._pools: Mapping[str, Pool] | None = None
+        self._regroup_at = 0.0
+        self._background_stale = True
+        self._core = (
+            Watch(api, paths.NODES, self._node_changed, self._node_gone),
+            Watch(api, paths.PODS, self._pod_changed, self._pod_gone, paths.UNFINISHED),
+        )
+        self._watches = [*self._core]
+        for kind in KINDS.values():
+            self._watches.append(
+                Watch(api, kind.path, partial(self._other_changed, kind), partial(self._other_gone, kind))
+            )
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for watch in self._watches:
+                tasks.create_task(watch.run())
+            await self.synced()
+            while True:
+                await asyncio.sleep(_TICK_SECONDS)
+                self.settle()
+
+    async def synced(self) -> None:
+        for watch in self._watches:
+            await watch.synced.wait()
+        self.settle()
+
+    async def catch_up(self) -> None:
+        await asyncio.gather(*(watch.catch_up() for watch in self._core))
+
+    def pod_named(self, key: str) -> PodRecord | None:
+        return self.pods.get(self._uids.get(key, ""))
+
+    def release(self, hold_id: str) -> None:
+        if hold_id in self.cluster.holds:
+            self.cluster.remove(hold_id)
+            self.changed(Change.POD_LEFT)
+
+    def override(self, node: str, state: NodeState | None) -> None:
+        """Show a node in a state that its object does not, or with None, stop doing so."""
+        if state is None:
+            self._overrides.pop(node, None)
+        elif node in self.nodes:
+            self._overrides[node] = state
+        self._show(node)
+
+    def regroup(self, pools: Mapping[str, Pool] | None, remembered: Mapping[str, TemplateConfig] | None = None) -> None:
+        """Sort the nodes into their groups afresh."""
+        self._pools = pools
+        self.roster = Roster(self.config, self.nodes.values(), pools, {**(remembered or {}), **self.roster.learned})
+        for name in self.nodes:
+            self._show(name)
+        starting = any(node.state is NodeState.STARTING for node in self.cluster.nodes.values())
+        self._regroup_at = time.monotonic() + _REGROUP_SECONDS if starting else float("inf")
+
+    def settle(self) -> None:
+        """Do the work that many events may have asked for, once."""
+        if self._background_stale:
+            self._background_stale = False
+            self._apply_background()
+        if time.monotonic() >= self._regroup_at:
+            self.regroup(self._pools)
+        now = time.time()
+        for hold in [hold for hold in self.cluster.holds.values() if hold.expires <= now]:
+            self.release(hold.id)
+
+    def _node_changed(self, raw: msgspec.Raw) -> None:
+        source = wire.decode(raw, wire.Node)
+        name, uid = source.metadata.name, source.metadata.uid
+        if self._node_uids.get(name, uid) != uid:
+            self._node_gone(self._node_uids[name])
+        self._names[uid], self._node_uids[name] = name, uid
+        lock = self.locks[name] = read_lock(source)
+        (self.locked.discard if lock.value is None else self.locked.add)(name)
+        record = read_node(source, self.config)
+        if record != self.nodes.get(name):
+            self.nodes[name] = record
+            warn_once(record.warning)
+            self._show(name)
+            self._regroup_soon()
+        self.node_touched(name)
+
+    def _node_gone(self, uid: str) -> None:
+        if (name := self._names.pop(uid, None)) is None:
+            return
+        del self.nodes[name], self.locks[name], self._node_uids[name]
+        self.locked.discard(name)
+        self._overrides.pop(name, None)
+        for tenancy in self.cluster.tenants(name):
+            if tenancy.tentative:
+                self.cluster.remove(tenancy.id)
+        self.cluster.remove_node(name)
+        self._regroup_soon()
+        self.node_touched(name)
+        self.changed(Change.NODE)
+
+    def _regroup_soon(self) -> None:
+        if self.config.node_groups:
+            self._regroup_at = 0.0
+
+    def _show(self, name: str) -> None:
+        if record := self.nodes.get(name):
+            node = self.roster.node(record, time.time())
+            state = self._overrides.get(name, node.state)
+            node = replace(node, state=state, volume_limits=self.background.volume_limits(name))
+            if node != self.cluster.nodes.get(name):
+                self.cluster.set_node(node)
+                self.changed(Change.NODE)
+
+    def _pod_changed(self, raw: msgspec.Raw) -> None:
+        record = self._reader.read(wire.decode(raw, wire.Pod))
+        uid = record.pod.uid
+        before, self.pods[uid] = self.pods.get(uid), record
+        if before is None:
+            self._uids[record.pod.key] = uid
+            self.cluster.mix.observe([record.pod.shape])
+        if record.node:
+            self._bound(record, before)
+        elif record.pending:
+            self._waiting(record, before)
+        elif self.pending.pop(uid, None):
+            self._release_own_holds(uid)
+
+    def _bound(self, record: PodRecord, before: PodRecord | None) -> None:
+        pod, cluster = record.pod, self.cluster
+        if before and before.node:
+            if (before.pod, before.grants) != (pod, record.grants):
+                cluster.add(record.placement)
+                self.changed(Change.POD_LEFT | Change.POD_ARRIVED)
+            return
+        self.pending.pop(pod.uid, None)
+        ours = cluster.holds.get(Purpose.BIND.hold_id(pod.uid))
+        if ours and ours.placement.node == record.node:
+            cluster.remove(ours.id)
+        elif holds := cluster.holds_for(pod):
+            # Another scheduler has placed it, without claiming what was kept for it.
+            self.release(holds[0].id)
+        self._release_own_holds(pod.uid)
+        cluster.add(record.placement)
+        warn_once(allocation_warning(record, cluster.nodes.get(record.node)))
+        self.pod_bound(record)
+        self.changed(Change.POD_ARRIVED)
+
+    def _waiting(self, record: PodRecord, before: PodRecord | None) -> None:
+        uid = record.pod.uid
+        self.pending[uid] = record
+        if record.assigned != (before.assigned if before else None):
+            self.release(Purpose.PROMISE.hold_id(uid))
+            if record.assigned and Purpose.BIND.hold_id(uid) not in self.cluster.holds:
+                self.cluster.hold(record.assigned)
+        if before is None or before.pod != record.pod:
+            self.pod_pending(record)
+
+    def _pod_gone(self, uid: str) -> None:
+        if (record := self.pods.pop(uid, None)) is None:
+            return
+        if self._uids.get(record.pod.key) == uid:
+            del self._uids[record.pod.key]
+        self.pending.pop(uid, None)
+        self._release_own_holds(uid)
+        self.cluster.remove(uid)
+        self.pod_gone(record)
+        if record.node:
+            self.changed(Change.POD_LEFT)
+
+    def _release_own_holds(self, uid: str) -> None:
+        # A move's hold outlives the pod, since it is for the replacement.
+        for purpose in (Purpose.BIND, Purpose.PROMISE, Purpose.NOMINATION):
+            self.release(purpose.hold_id(uid))
+
+    def _other_changed(self, kind: Kind, raw: msgspec.Raw) -> None:
+        kept = wire.decode(raw, kind.type)
+        try:
+            self.background.put(kept, self.config.hami)
+        except ValueError as error:
+            warn_once(f"{kind.path}: {kept.metadata.name} cannot be read, so it is left out: {error}")
+        self._background_stale = True
+
+    def _other_gone(self, kind: Kind, uid: str) -> None:
+        self.background.drop(kind.type, uid)
+        self._background_stale = True
+
+    def _apply_background(self) -> None:
+        self.cluster.set_budgets(self.background.budgets())
+        self.daemons = self.background.daemons(self._reader)
+        for name, node in self.cluster.nodes.copy().items():
+            if node.volume_limits != self.background.volume_limits(name):
+                self._show(name)
+        surroundings = self.background.surroundings(self.config.hami)
+        differs = surroundings != self.cluster.surroundings
+        if differs:
+            self.cluster.set_surroundings(surroundings)
+        # A budget lets no pod in, but it may let a node go.
+        self.changed(Change.SURROUNDINGS if differs else Change(0))

@@ -1,0 +1,90 @@
+"""Which pods to try next. Those that were refused rest until something happens that could let them in."""
+
+import heapq
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from itertools import count
+
+from stowage.model.pod import Pod
+from stowage.model.reason import Change
+from stowage.planning.schedule import likeness
+
+
+@dataclass
+class _Bench:
+    """Refused pods that get the same answer, so that trying the first answers for all."""
+
+    cured_by: Change
+    pods: dict[str, Pod] = field(default_factory=dict)
+
+
+class Queue:
+    """Higher priorities go first. Within one, new pods go before those that were refused."""
+
+    def __init__(self) -> None:
+        self._heap: list[tuple[tuple[object, ...], int, Hashable]] = []
+        self._order = count()
+        self._fresh: dict[Hashable, Pod] = {}
+        self._benches: dict[Hashable, _Bench] = {}
+        self._bench_of: dict[str, Hashable] = {}
+        self._called: set[Hashable] = set()
+
+    @property
+    def resting(self) -> int:
+        return len(self._bench_of)
+
+    def push(self, pod: Pod) -> None:
+        self.discard(pod.uid)
+        self._fresh[pod.uid] = pod
+        self._line_up(pod, pod.uid, refused=False)
+
+    def discard(self, uid: str) -> None:
+        self._fresh.pop(uid, None)
+        if (key := self._bench_of.pop(uid, None)) is not None:
+            del self._benches[key].pods[uid]
+            if not self._benches[key].pods:
+                del self._benches[key]
+
+    def rest(self, pod: Pod, cured_by: Change, *, alone: bool = False) -> None:
+        key = (pod.uid,) if alone else likeness(pod)
+        if self._bench_of.get(pod.uid) != key:
+            self.discard(pod.uid)
+            self._bench_of[pod.uid] = key
+        bench = self._benches.setdefault(key, _Bench(cured_by))
+        bench.cured_by |= cured_by
+        bench.pods[pod.uid] = pod
+
+    def beside(self, pod: Pod) -> list[Pod]:
+        """A resting pod, and those that rest for the same reason."""
+        return list(self._benches[self._bench_of[pod.uid]].pods.values())
+
+    def wake(self, changes: Change) -> None:
+        for key, bench in self._benches.items():
+            if bench.cured_by & changes:
+                self._call(key)
+
+    def pop(self) -> tuple[Pod, bool] | None:
+        """The next pod, and whether it is resting. If so, it stays until `admitted` or `discard`."""
+        while self._heap:
+            key = heapq.heappop(self._heap)[-1]
+            if key in self._fresh:
+                return self._fresh.pop(key), False
+            self._called.discard(key)
+            if key in self._benches:
+                return next(iter(self._benches[key].pods.values())), True
+        return None
+
+    def admitted(self, pod: Pod) -> None:
+        """A pod has found room, so the next one like it may too."""
+        key = self._bench_of.get(pod.uid)
+        self.discard(pod.uid)
+        if key in self._benches:
+            self._call(key)
+
+    def _call(self, key: Hashable) -> None:
+        if key not in self._called:
+            self._called.add(key)
+            self._line_up(next(iter(self._benches[key].pods.values())), key, refused=True)
+
+    def _line_up(self, pod: Pod, key: Hashable, *, refused: bool) -> None:
+        heapq.heappush(self._heap, ((-pod.priority, refused, pod.queue_order), next(self._order), key))

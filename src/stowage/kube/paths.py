@@ -1,0 +1,24 @@
+"""Where objects are in the API."""
+
+NODES = "/api/v1/nodes"
+PODS = "/api/v1/pods"
+# A pod that finishes leaves this selection, and so is reported as gone.
+UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+
+
+def node(name: str) -> str:
+    return f"{NODES}/{name}"
+
+
+def namespaced(plural: str, key: str) -> str:
+    """`key` is `namespace/name`, or only a namespace for the collection."""
+    namespace, _, name = key.partition("/")
+    return f"/api/v1/namespaces/{namespace}/{plural}/{name}".rstrip("/")
+
+
+def pod(key: str) -> str:
+    return namespaced("pods", key)
+
+
+def events(namespace: str) -> str:
+    return f"/apis/events.k8s.io/v1/namespaces/{namespace}/events"

@@ -1,0 +1,125 @@
+"""The results that commands print as JSON and that the library returns. Their fields are a public interface."""
+
+import msgspec
+
+API_VERSION = "stowage.dev/v1alpha1"
+
+
+class Part(msgspec.Struct, rename="camel", frozen=True):
+    pass
+
+
+class Document(Part, frozen=True, tag_field="kind"):
+    api_version: str
+
+
+class DeviceShare(Part, frozen=True):
+    container: str
+    id: str
+    memory_mib: int = msgspec.field(name="memoryMiB")
+    core_percent: int
+
+
+class PodPlacement(Part, frozen=True):
+    pod: str
+    node: str
+    devices: list[DeviceShare]
+
+
+class PendingPod(Part, frozen=True):
+    pod: str
+    message: str
+    reasons: dict[str, int]
+
+
+class PodEviction(Part, frozen=True):
+    pod: str
+    reason: str
+    to: str | None
+    node: str
+
+
+class GroupScaleUp(Part, frozen=True):
+    group: str
+    count: int
+    nodes: list[str]
+
+
+class NodeRemoval(Part, frozen=True):
+    group: str
+    node: str
+
+
+class NodeNote(Part, frozen=True):
+    node: str
+    reason: str
+
+
+class Change(Part, frozen=True):
+    before: float | None
+    after: float | None
+
+
+class GroupSize(Part, frozen=True):
+    name: str
+    min: int
+    max: int
+    before: int
+    after: int
+    price_per_hour: float | None
+
+
+class Plan(Document, frozen=True):
+    placements: list[PodPlacement]
+    pending: list[PendingPod]
+    evictions: list[PodEviction]
+    scale_up: list[GroupScaleUp]
+    scale_down: list[NodeRemoval]
+    kept: list[NodeNote]
+    unmanaged: list[NodeNote]
+    groups: list[GroupSize]
+    cost_per_hour: Change
+    warnings: list[str]
+
+
+class NodeScore(Part, frozen=True):
+    node: str
+    total: float
+    scores: dict[str, float]
+
+
+class GroupProspect(Part, frozen=True):
+    group: str
+    state: str
+    message: str
+    retry_at: str | None
+
+
+class PodExplanation(Part, frozen=True):
+    pod: str
+    schedulable: bool
+    feasible_nodes: list[str]
+    best_nodes: list[NodeScore]
+    reasons: dict[str, int]
+    message: str
+    suggestions: list[str]
+    scale_up: list[GroupProspect]
+
+
+class Explanation(Document, frozen=True):
+    pods: list[PodExplanation]
+    warnings: list[str]
+
+
+class Allocation(Part, frozen=True):
+    # None if the trace ends before the pods' demand reaches the cluster's size.
+    at100: float | None
+    final: float
+
+
+class Replay(Document, frozen=True):
+    policy: str
+    pods: int
+    placed: int
+    seconds: float
+    allocated_percent: Allocation

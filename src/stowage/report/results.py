@@ -1,0 +1,110 @@
+"""Planners' decisions as public documents."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from stowage.formats.objects.wire import timestamp
+from stowage.model.plan import Eviction, EvictionReason, Explanation, Plan, Refusal
+from stowage.model.pod import Placement
+from stowage.model.snapshot import Snapshot
+from stowage.report import documents as public
+
+
+def plan_document(plan: Plan, snapshot: Snapshot) -> public.Plan:
+    placements = (*plan.placements, *(each.nominee for each in plan.preemptions))
+    evictions = [Eviction(victim, EvictionReason.PREEMPTED) for each in plan.preemptions for victim in each.victims]
+    evictions += [eviction for removal in plan.scale_downs for eviction in removal.evictions]
+    growth = Counter({each.group: len(each.nodes) for each in plan.scale_ups})
+    growth.subtract(each.group for each in plan.scale_downs)
+    groups = [
+        public.GroupSize(each.name, each.min, each.max, each.size, each.size + growth[each.name], each.price_per_hour)
+        for each in sorted(snapshot.fleet.groups, key=lambda group: group.name)
+    ]
+    return public.Plan(
+        api_version=public.API_VERSION,
+        placements=sorted(map(_placement, placements), key=lambda each: each.pod),
+        pending=[
+            public.PendingPod(
+                each.pod.key, f"{each.refusal.message} {each.not_bought_because}".rstrip(), _reasons(each.refusal)
+            )
+            for each in sorted(plan.unplaced, key=lambda each: each.pod.key)
+        ],
+        evictions=[
+            public.PodEviction(
+                each.victim.pod.key,
+                each.reason.value,
+                each.destination.node if each.destination else None,
+                each.victim.node,
+            )
+            for each in sorted(evictions, key=lambda each: each.victim.pod.key)
+        ],
+        scale_up=[
+            public.GroupScaleUp(each.group, len(each.nodes), [node.name for node in each.nodes])
+            for each in plan.scale_ups
+        ],
+        scale_down=[
+            public.NodeRemoval(each.group, each.node) for each in sorted(plan.scale_downs, key=lambda each: each.node)
+        ],
+        kept=[public.NodeNote(*each) for each in sorted(plan.kept.items())],
+        unmanaged=[public.NodeNote(node.name, node.keep_because) for node in snapshot.nodes if node.group is None],
+        groups=groups,
+        cost_per_hour=public.Change(
+            _cost([(each.before, each.price_per_hour) for each in groups]),
+            _cost([(each.after, each.price_per_hour) for each in groups]),
+        ),
+        warnings=list(snapshot.warnings),
+    )
+
+
+def explanation_document(explanations: Iterable[Explanation], snapshot: Snapshot) -> public.Explanation:
+    return public.Explanation(public.API_VERSION, list(map(_explanation, explanations)), list(snapshot.warnings))
+
+
+def _placement(placement: Placement) -> public.PodPlacement:
+    devices = [
+        public.DeviceShare(each.container, each.device, each.memory_mib, each.cores) for each in placement.grants
+    ]
+    return public.PodPlacement(placement.pod.key, placement.node, devices)
+
+
+def _reasons(refusal: Refusal) -> dict[str, int]:
+    return {reason.label: count for reason, count in refusal.reasons.items()}
+
+
+def _cost(sizes_and_prices: list[tuple[int, float | None]]) -> float | None:
+    if all(price is None for _, price in sizes_and_prices) or any(
+        size and price is None for size, price in sizes_and_prices
+    ):
+        return None
+    return round(sum(size * (price or 0.0) for size, price in sizes_and_prices), 6)
+
+
+def _explanation(found: Explanation) -> public.PodExplanation:
+    return public.PodExplanation(
+        pod=found.pod.key,
+        schedulable=bool(found.feasible),
+        feasible_nodes=list(found.feasible),
+        best_nodes=[
+            public.NodeScore(
+                node, round(sum(scores.values()), 2), {_camel(name): each for name, each in scores.items()}
+            )
+            for node, scores in found.scores.items()
+        ],
+        reasons=_reasons(found.refusal),
+        message=found.refusal.message,
+        suggestions=list(found.suggestions),
+        scale_up=[
+            public.GroupProspect(
+                each.group.name,
+                each.state.value,
+                each.message,
+                timestamp(each.group.retry_at) if each.group.retry_at else None,
+            )
+            for each in found.prospects
+        ],
+    )
+
+
+def _camel(name: str) -> str:
+    first, *rest = name.split("_")
+    return first + "".join(map(str.title, rest))

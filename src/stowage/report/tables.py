@@ -1,0 +1,150 @@
+"""Results for a person to read: the answer first, then what it rests on."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.text import Text
+
+from stowage.report.documents import (
+    Change,
+    Explanation,
+    GroupSize,
+    NodeNote,
+    Plan,
+    PodExplanation,
+    PodPlacement,
+    Replay,
+)
+from stowage.report.text import counted, plain, section, some
+
+
+def plan_table(plan: Plan) -> RenderableType:
+    new_nodes = {node for each in plan.scale_up for node in each.nodes}
+    by_node, moves = defaultdict(list), defaultdict(list)
+    for placement in plan.placements:
+        by_node[placement.node].append(placement)
+    for eviction in plan.evictions:
+        if eviction.to:
+            moves[eviction.node].append(f"{eviction.pod} to {eviction.to}")
+    placed = [
+        (plain(node, "green" if node in new_nodes else ""), some([each.pod for each in on_it]), _card_use(on_it))
+        for node, on_it in sorted(by_node.items(), key=lambda item: (len(item[0]), item[0]))
+    ]
+    removed = [(each.node, each.group, some(moves[each.node]) or "none") for each in plan.scale_down]
+    preempted = [(each.pod, each.node) for each in plan.evictions if not each.to]
+    return Group(
+        _headline(plan),
+        *section("Node groups", ("group", "nodes", "limits", "cost an hour"), list(map(_group_row, plan.groups))),
+        *section("Place", ("node", "pods", "they take"), placed, "green"),
+        *section("Still pending", ("pods", "why"), _gathered((each.pod, each.message) for each in plan.pending), "red"),
+        *section("Preempt", ("pod", "node"), preempted, "yellow"),
+        *section("Remove", ("node", "group", "pods to move"), removed, "yellow"),
+        *section("Keep", ("nodes", "why"), _notes(plan.kept)),
+        *section("Unmanaged: used, but never scaled", ("nodes", "why"), _notes(plan.unmanaged if plan.groups else [])),
+    )
+
+
+def _headline(plan: Plan) -> Text:
+    waiting, added = len(plan.placements) + len(plan.pending), sum(each.count for each in plan.scale_up)
+    parts = [
+        f"Place {len(plan.placements)} of {counted(waiting, 'pending pod')}." if waiting else "No pods are pending."
+    ]
+    parts += [f"Add {counted(added, 'node')}."] * bool(added)
+    parts += [f"Remove {counted(len(plan.scale_down), 'node')}."] * bool(plan.scale_down)
+    parts += [f"Evict {counted(len(plan.evictions), 'pod')}."] * bool(plan.evictions)
+    if not plan.groups:
+        parts.append("No node groups are configured, so nothing is scaled.")
+    elif not added and not plan.scale_down:
+        parts.append("No nodes come or go.")
+    if cost := _cost(plan.cost_per_hour):
+        parts.append(f"Cost an hour: {cost}.")
+    return plain(" ".join(parts), "bold")
+
+
+def _cost(cost: Change) -> str:
+    if cost.before is None or cost.after is None:
+        return ""
+    if cost.before == cost.after:
+        return f"{cost.before:,.2f}"
+    return f"{cost.before:,.2f} -> {cost.after:,.2f} ({cost.after - cost.before:+,.2f})"
+
+
+def _group_row(group: GroupSize) -> Sequence[object]:
+    price, change = group.price_per_hour, group.after - group.before
+    nodes = plain(f"{group.before} -> {group.after}", "green" if change > 0 else "yellow") if change else group.before
+    cost = "no price" if price is None else _cost(Change(group.before * price, group.after * price))
+    return group.name, nodes, f"{group.min} to {group.max}", cost
+
+
+def _card_use(placements: list[PodPlacement]) -> str:
+    memory: Counter[str] = Counter()
+    for device in (device for placement in placements for device in placement.devices):
+        memory[device.id] += device.memory_mib
+    if not memory:
+        return "no GPU"
+    cards = counted(len(memory), "card")
+    return f"{memory.total()} MiB of {cards}" if memory.total() else cards
+
+
+def _gathered(named: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    """One row for all the names that have the same thing said of them."""
+    names = defaultdict(list)
+    for name, words in named:
+        names[words].append(name)
+    return [(some(alike, most=2), words) for words, alike in names.items()]
+
+
+def _notes(notes: list[NodeNote]) -> list[tuple[str, str]]:
+    return _gathered((each.node, each.reason) for each in notes)
+
+
+def explanation_table(explanation: Explanation) -> RenderableType:
+    if not explanation.pods:
+        return plain("No pods are pending.")
+    alike: dict[str, list[PodExplanation]] = defaultdict(list)
+    for each in explanation.pods:
+        alike[repr((each.message, each.best_nodes, each.suggestions, each.scale_up))].append(each)
+    blocks = [part for pods in alike.values() for part in ("", _explained(pods))]
+    return Group(*blocks[1:])
+
+
+def _explained(pods: list[PodExplanation]) -> RenderableType:
+    found = pods[0]
+    verdict = plain("fits", "bold green") if found.schedulable else plain("does not fit", "bold red")
+    score_names = list(found.best_nodes[0].scores) if found.best_nodes else []
+    best = [
+        (each.node, f"{each.total:g}", *(f"{score:g}" for score in each.scores.values())) for each in found.best_nodes
+    ]
+    return Group(
+        plain(f"{some([each.pod for each in pods])}: ", "bold") + verdict,
+        Padding(
+            Group(
+                plain(found.message),
+                *section("Best nodes", ("node", "total", *score_names), best),
+                *section(
+                    "Node groups",
+                    ("group", "state", "why"),
+                    [(each.group, each.state, each.message) for each in found.scale_up],
+                ),
+                *section("What would help", (), [(each,) for each in found.suggestions]),
+            ),
+            (0, 0, 0, 2),
+            expand=False,
+        ),
+    )
+
+
+def replay_table(replays: Sequence[Replay]) -> RenderableType:
+    rows = [
+        (
+            each.policy,
+            f"{each.placed} of {each.pods}",
+            "never reached" if each.allocated_percent.at100 is None else f"{each.allocated_percent.at100:.2f}%",
+            f"{each.allocated_percent.final:.2f}%",
+            f"{each.seconds:.2f}",
+        )
+        for each in replays
+    ]
+    return Group(*section("GPU allocated", ("policy", "pods placed", "at 100% arrived", "at the end", "seconds"), rows))
