@@ -27,7 +27,14 @@ def compiled(function: Function) -> Function:
 
 def helper(function: Function) -> Function:
     """Make a function that only the kernel calls. It is cached as a part of its callers."""
-    options = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    # Helpers allocate nothing, and counting references to their arrays would double the time of a survey.
+    options = {
+        "error_model": "numpy",
+        "no_cpython_wrapper": True,
+        "no_cfunc_wrapper": True,
+        "forceinline": True,
+        "_nrt": False,
+    }
     return cast("Function", numba.njit(**options)(function))
 
 

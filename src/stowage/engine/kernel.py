@@ -12,7 +12,20 @@ from typing import NamedTuple
 import numpy as np
 
 from stowage.engine.jit import compiled, helper
-from stowage.engine.layout import CARD, CPU, MEMORY, PODS, Ask, Floats, Outlook, Record, Records, Refusals, Stock
+from stowage.engine.layout import (
+    CARD,
+    CPU,
+    MEMORY,
+    PODS,
+    Ask,
+    Floats,
+    Integers,
+    Outlook,
+    Record,
+    Records,
+    Refusals,
+    Stock,
+)
 from stowage.model.reason import Reason
 
 COMPACT, BINPACK, SPREAD = range(3)
@@ -20,17 +33,15 @@ COMPACT, BINPACK, SPREAD = range(3)
 # The part of a card's worth that depends on the node still having CPU and memory to feed it.
 FED_SHARE = 0.2
 # More than one pod can destroy, so that a node which could be removed is the last resort.
-VACANCY_PENALTY = 16.0
+VACANCY_PENALTY = 256.0
 
 _BEFORE, _AFTER = range(2)
 
 
 class _Scratch(NamedTuple):
-    # For each likely request, before and after the placement: the cards that fit it, and their free part.
-    fitting: Floats
-    usable: Floats
-    # How much of a card each likely request takes on this node.
-    sizes: Floats
+    # For each likely request, before and after the placement: the cards that fit it, and the copies they hold.
+    fitting: Integers
+    copies: Integers
     spare_card: Records
     drops: Floats
 
@@ -131,37 +142,44 @@ def _node_load(cards: Records) -> float:
 
 
 @helper
+def _copies(card: Record, request: Record) -> int:
+    """How many times a request fits on a card that it fits at least once."""
+    by_shares = 1.0 if request.alone else float(card.shares - card.tenants)
+    by_memory = max(card.memory - card.used_memory, 1) / _memory_asked(card, request)
+    by_cores = max(card.cores - card.used_cores, 1) / request.cores
+    # Dividing by a request for none gives infinity here, which is right.
+    return int(min(by_shares, by_memory, by_cores))
+
+
+@helper
 def _tally(card: Record, times: int, outlook: Outlook, scratch: _Scratch, when: int) -> None:
-    """Count a card, and its free part, for each likely request that it could take."""
-    free = 1 - _fullness(card)
-    if free > 0:
-        for index in range(len(outlook.requests)):
-            if not _card_refusal(card, outlook.requests[index], outlook.kinds[index, card.kind]):
+    """Count a card, and the copies that it could hold, for each likely request that fits it."""
+    if _fullness(card) < 1:
+        for index, request in enumerate(outlook.requests):
+            if not _card_refusal(card, request, outlook.kinds[index, card.kind]):
                 scratch.fitting[when, index] += times
-                scratch.usable[when, index] += times * free
+                scratch.copies[when, index] += times * _copies(card, request)
 
 
 @helper
 def _value(row: int, cpu: int, memory: int, outlook: Outlook, scratch: _Scratch, when: int) -> float:
-    """The GPU on a node that the likely shapes could still use, weighted by how likely they are."""
+    """How many more pods of each likely shape the node could take, weighted by how likely they are."""
     value = 0.0
     for shape in outlook.shapes:
-        # A shape that asks for no CPU or memory is listed as asking for 1, and always has enough.
-        copies = min(max(cpu, 1) / shape.cpu, max(memory, 1) / shape.memory)
-        enough_cards = scratch.fitting[when, shape.request] >= outlook.requests[shape.request].count
-        if copies >= 1 and enough_cards and outlook.masks[shape.mask, row]:
-            usable = scratch.usable[when, shape.request]
-            fed = min(usable, copies * scratch.sizes[shape.request])
-            value += shape.weight * ((1 - FED_SHARE) * usable + FED_SHARE * fed)
+        count = outlook.requests[shape.request].count
+        if scratch.fitting[when, shape.request] >= count and outlook.masks[shape.mask, row]:
+            # A shape that asks for no CPU or memory is listed as asking for 1, and is never short of it.
+            fed = min(max(cpu, 1) / shape.cpu, max(memory, 1) / shape.memory)
+            if fed >= 1:
+                copies = scratch.copies[when, shape.request]
+                value += shape.weight * ((1 - FED_SHARE) * copies + FED_SHARE * min(copies, fed * count))
     return value
 
 
 @helper
 def _take_stock(cards: Records, outlook: Outlook, scratch: _Scratch) -> None:
-    for index, request in enumerate(outlook.requests):
-        scratch.fitting[_BEFORE, index] = scratch.usable[_BEFORE, index] = 0
-        memory_share = _ratio(request.memory, cards[0].memory) + request.percent / 100
-        scratch.sizes[index] = request.count * max(memory_share, request.cores / 100)
+    for index in range(len(outlook.requests)):
+        scratch.fitting[_BEFORE, index] = scratch.copies[_BEFORE, index] = 0
     run = 0
     for position, card in enumerate(cards):
         run += 1
@@ -175,7 +193,7 @@ def _suppose_taken(card: Record, request: Record, outlook: Outlook, scratch: _Sc
     """A request for several cards is valued as if all were like this one, which whole cards are."""
     for index in range(len(outlook.requests)):
         scratch.fitting[_AFTER, index] = scratch.fitting[_BEFORE, index]
-        scratch.usable[_AFTER, index] = scratch.usable[_BEFORE, index]
+        scratch.copies[_AFTER, index] = scratch.copies[_BEFORE, index]
     scratch.spare_card[0] = card
     taken = scratch.spare_card[0]
     taken.used_memory += _memory_asked(card, request)
@@ -228,9 +246,9 @@ def _score(row: int, policy: int, stock: Stock, ask: Ask, outlook: Outlook, scra
 
 @compiled
 def _scratch_for(stock: Stock, outlook: Outlook) -> _Scratch:
-    size = len(outlook.requests)
+    shape = (2, len(outlook.requests))
     return _Scratch(
-        np.empty((2, size)), np.empty((2, size)), np.empty(size), np.empty(1, CARD), np.empty(stock.cards.shape[1])
+        np.empty(shape, np.int64), np.empty(shape, np.int64), np.empty(1, CARD), np.empty(stock.cards.shape[1])
     )
 
 

@@ -18,12 +18,13 @@ from stowage.model.shape import Shape
 
 # The commonest shapes that make up this much of the pods stand for all, up to a limit.
 _COVERAGE, _MOST_SHAPES = 0.97, 96
-# Weights are refreshed at doubling intervals, up to this many pods.
-_LONGEST_INTERVAL = 400
+# Weights are refreshed at doubling intervals, up to a number of pods that grows with the cluster. A refresh
+# rescores every node, so its cost a pod then stays the same at any size.
+_CARDS_PER_POD_OF_INTERVAL, _SHORTEST_LONG_INTERVAL = 16, 100
 # Counts are halved at this many pods, so that old ones fade.
 _MEMORY = 20_000
-# Keeps the weight finite for a shape whose nodes are full.
-_SCARCITY_FLOOR = 0.002
+# The floor keeps the weight finite for a shape whose nodes are full.
+_SCARCITY_FLOOR, _SCARCITY_POWER = 0.002, 1.5
 
 
 class Mix:
@@ -32,7 +33,7 @@ class Mix:
         self.version = 0
         self._counts: Counter[Shape] = Counter()
         self._seen = self._next_refresh = 0
-        self._weights: dict[Shape, float] = {}
+        self.weights: dict[Shape, float] = {}
 
     def observe(self, shapes: Iterable[Shape]) -> None:
         for shape in shapes:
@@ -43,9 +44,10 @@ class Mix:
     def refresh_if_due(self, ledger: Ledger, usable_nodes: Callable[[Shape], layout.Mask]) -> None:
         if self._seen <= self._next_refresh:
             return
-        self._next_refresh = self._seen + min(self._seen - 1, _LONGEST_INTERVAL)
+        longest = max(int(ledger.nodes["cards"].sum()) // _CARDS_PER_POD_OF_INTERVAL, _SHORTEST_LONG_INTERVAL)
+        self._next_refresh = self._seen + min(self._seen - 1, longest)
         self.version += 1
-        self._weights = self._weigh(ledger, usable_nodes)
+        self.weights = self._weigh(ledger, usable_nodes)
         while self._counts.total() > _MEMORY:
             self._counts = Counter({shape: count // 2 for shape, count in self._counts.items() if count > 1})
 
@@ -70,7 +72,8 @@ class Mix:
             if uncovered <= 0 or len(weights) == _MOST_SHAPES:
                 break
             uncovered -= count
-            weights[shape] = count / (int(free[usable_nodes(shape)].sum()) / everything + _SCARCITY_FLOOR)
+            room = int(free[usable_nodes(shape)].sum()) / everything
+            weights[shape] = count / (room + _SCARCITY_FLOOR) ** _SCARCITY_POWER
         total = sum(weights.values())
         return {shape: weight / total for shape, weight in weights.items()}
 
@@ -79,7 +82,7 @@ class Mix:
         asks: dict[tuple[tuple[int, ...], tuple[int, ...]], int] = {}
         masks: dict[tuple[Selector, ...], int] = {((),): 0}
         likely = []
-        for shape, weight in self._weights.items():
+        for shape, weight in self.weights.items():
             ask = translator.needs(shape.demand).largest
             ask_index = asks.setdefault((ask.request[0].item(), tuple(ask.kinds.tolist())), len(asks))
             mask_index = masks.setdefault(shape.constraints.nodes, len(masks))
