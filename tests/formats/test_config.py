@@ -16,6 +16,7 @@ from stowage.formats.config import (
     read_config,
 )
 from stowage.model.errors import InputError
+from stowage.model.group import Limits
 from stowage.model.selectors import Taint
 from stowage.model.settings import Weights
 
@@ -73,6 +74,16 @@ def test_a_group_inherits_what_it_does_not_set():
     (group,) = parse(text + "\nautoscaler: {paused: yes, scaleDown: {enabled: False}}").node_groups
 
     assert (group.id, group.paused, group.scale_down) == ("t4", True, ScaleDownConfig(False, 60))
+
+
+def test_each_limit_is_optional():
+    assert parse("autoscaler: {limits: {gpus: 0, costPerHour: 9.5}}").autoscaler.limits == Limits(None, 0, 9.5)
+
+
+def test_a_group_may_ask_for_its_own_saving():
+    text = with_group("scaleDown: {minSaving: 0.5}") + "\n- {name: b, max: 1}\nautoscaler: {scaleDown: {minSaving: 0}}"
+
+    assert [group.scale_down.min_saving for group in parse(text).node_groups] == [0.5, 0]
 
 
 def test_labels_keep_their_spelling():
@@ -151,6 +162,8 @@ MISTAKES = {  # Situation: (text, part of the problem, part of the hint).
     "a negative count": (with_group("min: -1"), "at least 0", "from 0"),
     "a count that may be octal": (with_group("min: 010"), "'010'", "plain digits"),
     "a price that is not a number": (with_group("pricePerHour: nan"), "'nan'", "0.526"),
+    "a saving in percent": ("autoscaler: {scaleDown: {minSaving: 10}}", "from 0 to 1", "0.1 for a tenth"),
+    "a cost limit with no price": (with_group("") + "\nautoscaler: {limits: {costPerHour: 5}}", "no price", "every"),
     "a negative weight": ("scheduler: {weights: {packing: -1}}", "packing is '-1'", "like 2"),
     "a duration with no unit": (with_group("scaleDown: {unneededFor: 600}"), "'600'", "10m"),
     "a bad taint effect": (with_group("template: {taints: [{key: a, effect: NoSched}]}"), "effect", "NoSchedule"),

@@ -121,7 +121,8 @@ class Autoscaler:
         written_off = {name: buyer.written_off for name, buyer in self._buyers.items()}
         groups = self._mirror.roster.groups(self._memory.state.backed_off(now), written_off)
         promises, deadline = tuple(self._memory.promises), self._config.autoscaler.startup_deadline
-        return Fleet(groups, promises, self._mirror.daemons, self._shrinker.immovable, deadline)
+        limits = self._config.autoscaler.limits
+        return Fleet(groups, promises, self._mirror.daemons, self._shrinker.immovable, deadline, limits)
 
     def _is_time(self, fleet: Fleet) -> bool:
         now = time.monotonic()

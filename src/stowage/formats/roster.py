@@ -87,6 +87,7 @@ class Roster:
             no_growth_because=frozen or resting,
             retry_at=back_off.until if back_off else None,
             no_shrinking_because=frozen,
+            min_saving=group.scale_down.min_saving,
         )
 
     def _owner(self, record: NodeRecord) -> GroupConfig | str:

@@ -29,7 +29,7 @@ class SnapshotBuilder:
         self.warnings: list[str] = []
         self.state = state.State()
         self._config = config
-        self._reader = PodReader(config.hami)
+        self._reader = PodReader(config.hami, as_hami=config.scheduler.policy == "hami")
         self._background = Background()
         self._nodes: dict[str, tuple[str, NodeRecord]] = {}
         self._pods: dict[str, PodRecord] = {}
@@ -65,7 +65,9 @@ class SnapshotBuilder:
         pods = [record for record in self._pods.values() if not record.finished]
         groups = roster.groups(self.state.backed_off(now), {})
         daemons, deadline = self._background.daemons(self._reader), self._config.autoscaler.startup_deadline
-        fleet = Fleet(groups, self.state.promises(), daemons, startup_seconds=deadline)
+        fleet = Fleet(
+            groups, self.state.promises(), daemons, startup_seconds=deadline, limits=self._config.autoscaler.limits
+        )
         return Snapshot(
             nodes=tuple(nodes.values()),
             running=tuple(each.placement for each in pods if each.node),

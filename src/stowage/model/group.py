@@ -6,6 +6,8 @@ from stowage.model.value import Value
 
 # How long a node may take from its purchase to its first pod.
 STARTUP_SECONDS = 900.0
+# The share of a node's price that replacing it must save.
+MIN_SAVING = 0.1
 
 
 class NodeGroup(Value, frozen=True):
@@ -25,6 +27,15 @@ class NodeGroup(Value, frozen=True):
     no_shrinking_because: str = ""
     # When it may grow again, if it is backed off.
     retry_at: float | None = None
+    min_saving: float = MIN_SAVING
+
+
+class Limits(Value, frozen=True):
+    """The most that all the groups may have together."""
+
+    nodes: int | None = None
+    gpus: int | None = None
+    cost_per_hour: float | None = None
 
 
 class Promise(Value, frozen=True):

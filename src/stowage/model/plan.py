@@ -35,6 +35,7 @@ class GroupState(StrEnum):
     AVAILABLE = "Available"
     DOES_NOT_FIT = "DoesNotFit"
     AT_MAX = "AtMax"
+    AT_LIMIT = "AtLimit"
     BACKED_OFF = "BackedOff"
     PAUSED = "Paused"
     NO_TEMPLATE = "NoTemplate"
@@ -95,6 +96,13 @@ class ScaleDown(Value, frozen=True):
     evictions: tuple[Eviction, ...]
 
 
+class Replacement(Value, frozen=True):
+    """Buy one node and, once it has started, remove nodes that cost more. Their pods move in this order."""
+
+    scale_up: ScaleUp
+    removals: tuple[ScaleDown, ...]
+
+
 class Plan(Value, frozen=True):
     placements: tuple[Placement, ...]
     preemptions: tuple[Preemption, ...]
@@ -103,3 +111,5 @@ class Plan(Value, frozen=True):
     scale_downs: tuple[ScaleDown, ...]
     # Why each node of a group that stays cannot go.
     kept: Mapping[str, str]
+    # Their nodes are in neither `scale_ups` nor `scale_downs`. Each target counts on the purchases before it.
+    replacements: tuple[Replacement, ...] = ()

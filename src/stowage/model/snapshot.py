@@ -1,6 +1,6 @@
 """Everything that a decision may depend on."""
 
-from stowage.model.group import STARTUP_SECONDS, NodeGroup, Promise
+from stowage.model.group import STARTUP_SECONDS, Limits, NodeGroup, Promise
 from stowage.model.node import Node
 from stowage.model.pod import Budget, Hold, Placement, Pod
 from stowage.model.settings import Settings
@@ -18,6 +18,7 @@ class Fleet(Value, frozen=True):
     # Workloads, as namespace and controller, whose last move ended in a purchase.
     immovable: frozenset[tuple[str, str]] = frozenset()
     startup_seconds: float = STARTUP_SECONDS
+    limits: Limits = Limits()
 
 
 class Snapshot(Value, frozen=True):

@@ -13,9 +13,13 @@ from stowage.report import documents as public
 def plan_document(plan: Plan, snapshot: Snapshot) -> public.Plan:
     placements = (*plan.placements, *(each.nominee for each in plan.preemptions))
     evictions = [Eviction(victim, EvictionReason.PREEMPTED) for each in plan.preemptions for victim in each.victims]
-    evictions += [eviction for removal in plan.scale_downs for eviction in removal.evictions]
-    growth = Counter({each.group: len(each.nodes) for each in plan.scale_ups})
-    growth.subtract(each.group for each in plan.scale_downs)
+    removals = [*plan.scale_downs, *(removal for each in plan.replacements for removal in each.removals)]
+    evictions += [eviction for removal in removals for eviction in removal.evictions]
+    added: dict[str, list[str]] = {}
+    for scale_up in (*plan.scale_ups, *(each.scale_up for each in plan.replacements)):
+        added.setdefault(scale_up.group, []).extend(node.name for node in scale_up.nodes)
+    growth = Counter({group: len(nodes) for group, nodes in added.items()})
+    growth.subtract(each.group for each in removals)
     groups = [
         public.GroupSize(each.name, each.min, each.max, each.size, each.size + growth[each.name], each.price_per_hour)
         for each in sorted(snapshot.fleet.groups, key=lambda group: group.name)
@@ -38,13 +42,8 @@ def plan_document(plan: Plan, snapshot: Snapshot) -> public.Plan:
             )
             for each in sorted(evictions, key=lambda each: each.victim.pod.key)
         ],
-        scale_up=[
-            public.GroupScaleUp(each.group, len(each.nodes), [node.name for node in each.nodes])
-            for each in plan.scale_ups
-        ],
-        scale_down=[
-            public.NodeRemoval(each.group, each.node) for each in sorted(plan.scale_downs, key=lambda each: each.node)
-        ],
+        scale_up=[public.GroupScaleUp(group, len(nodes), nodes) for group, nodes in sorted(added.items())],
+        scale_down=[public.NodeRemoval(each.group, each.node) for each in sorted(removals, key=lambda each: each.node)],
         kept=[public.NodeNote(*each) for each in sorted(plan.kept.items())],
         unmanaged=[public.NodeNote(node.name, node.keep_because) for node in snapshot.nodes if node.group is None],
         groups=groups,

@@ -34,7 +34,8 @@ def read_groups(entry: Entry, autoscaler: AutoscalerConfig) -> tuple[GroupConfig
 
 
 def read_scale_down(entry: Entry, inherited: ScaleDownConfig) -> ScaleDownConfig:
-    return replace(inherited, **entry.fields({"enabled": values.boolean, "unneededFor": values.duration}))
+    readers = {"enabled": values.boolean, "unneededFor": values.duration, "minSaving": values.fraction}
+    return replace(inherited, **entry.fields(readers))
 
 
 def _group(entry: Entry, autoscaler: AutoscalerConfig) -> GroupConfig:
@@ -58,6 +59,8 @@ def _group(entry: Entry, autoscaler: AutoscalerConfig) -> GroupConfig:
     group = GroupConfig(**{"id": fields["name"], "scale_down": autoscaler.scale_down, **fields})
     if group.min > group.max:
         raise entry["min"].error(f"is {group.min}, but max is {group.max}", "lower min or raise max")
+    if group.price_per_hour is None and autoscaler.limits.cost_per_hour is not None:
+        raise entry.error("has no pricePerHour", "autoscaler.limits.costPerHour needs a price for every group")
     return replace(
         group,
         paused=group.paused or autoscaler.paused,

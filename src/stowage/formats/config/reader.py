@@ -20,6 +20,7 @@ from stowage.formats.config.schema import (
 )
 from stowage.formats.spelling import nearest
 from stowage.formats.text import read_text
+from stowage.model.group import Limits
 from stowage.model.settings import Weights
 
 _IDENTITY = {"apiVersion": "stowage.dev/v1alpha1", "kind": "Config"}
@@ -79,9 +80,15 @@ def _autoscaler(entry: Entry, scheduler: SchedulerConfig) -> AutoscalerConfig:
             "paused": values.boolean,
             "scaleDown": partial(read_scale_down, inherited=ScaleDownConfig()),
             "startupDeadline": values.duration,
+            "limits": _limits,
         }
     )
     return AutoscalerConfig(**{"scheduler_names": scheduler.names, **fields})
+
+
+def _limits(entry: Entry) -> Limits:
+    readers = {"nodes": values.whole_number(), "gpus": values.whole_number(), "costPerHour": values.number}
+    return Limits(**entry.fields(readers))
 
 
 def _rebalancer(entry: Entry) -> RebalancerConfig:

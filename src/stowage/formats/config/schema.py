@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import field
 
-from stowage.model.group import STARTUP_SECONDS
+from stowage.model.group import MIN_SAVING, STARTUP_SECONDS, Limits
 from stowage.model.selectors import Taint
 from stowage.model.settings import Weights
 from stowage.model.value import Value
@@ -23,6 +23,7 @@ class ScaleDownConfig(Value, frozen=True):
     enabled: bool = True
     # In seconds.
     unneeded_for: float = 600
+    min_saving: float = MIN_SAVING
 
 
 class AutoscalerConfig(Value, frozen=True):
@@ -31,6 +32,7 @@ class AutoscalerConfig(Value, frozen=True):
     scale_down: ScaleDownConfig = ScaleDownConfig()
     # In seconds.
     startup_deadline: float = STARTUP_SECONDS
+    limits: Limits = Limits()
 
 
 class RebalancerConfig(Value, frozen=True):

@@ -76,6 +76,14 @@ def number(entry: Entry) -> float:
     raise entry.mismatch(*complaint)
 
 
+def fraction(entry: Entry) -> float:
+    complaint = "a number from 0 to 1", "write 0.1 for a tenth"
+    with suppress(ValueError):
+        if 0 <= (value := float(entry.scalar(*complaint))) <= 1:
+            return value
+    raise entry.mismatch(*complaint)
+
+
 def duration(entry: Entry) -> float:
     complaint = "a duration", "write a number and a unit, such as 30s, 10m or 1h30m"
     try:
