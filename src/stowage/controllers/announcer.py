@@ -12,7 +12,7 @@ from stowage.controllers.mirror import Mirror, warn_once
 from stowage.formats import writes
 from stowage.kube import paths
 from stowage.kube.api import STRATEGIC_PATCH, Api, ApiError
-from stowage.model.pod import Pod, Purpose
+from stowage.model.pod import Pod
 
 log = structlog.get_logger()
 
@@ -20,7 +20,7 @@ _WRITERS = 8
 _MOST_EVENTS = 20_000
 # Figures in a message move with every pod that comes or goes. Only a new kind of reason is news at once.
 _FIGURES_SECONDS = 60.0
-_RETRY_SECONDS = 1.0
+_FIRST_RETRY, _LONGEST_RETRY = 0.5, 300.0
 
 
 @dataclass(slots=True)
@@ -31,6 +31,9 @@ class _Notice:
     since: float = 0.0
     # What the autoscaler has to add.
     postscript: str = ""
+    # The message and nomination last sent, which the watch may not show yet.
+    sent: tuple[str, str] | None = None
+    failures: int = 0
 
 
 class Announcer:
@@ -100,11 +103,15 @@ class Announcer:
 
     async def _write_condition(self, uid: str) -> None:
         record, notice = self._mirror.pending.get(uid), self._notices.get(uid)
-        if not (record and notice and notice.message) or Purpose.BIND.hold_id(uid) in self._mirror.cluster.holds:
+        if not (record and notice and notice.message):
+            return
+        if self._mirror.is_binding(uid):
+            notice.gist = None  # If the bind fails, the same reason is news again.
             return
         pod, message = record.pod, f"{notice.message} {notice.postscript}".rstrip()
-        if (record.refusal, pod.nominated) == (message, notice.nominated):
+        if (notice.sent or (record.refusal, pod.nominated)) == (message, notice.nominated):
             return
+        notice.sent = message, notice.nominated
         if not self._dry_run:
             since = time.time() if record.refusal is None else None
             body = writes.unschedulable(record.version, message, notice.nominated, since)
@@ -112,8 +119,11 @@ class Announcer:
                 await self._api.patch(f"{paths.pod(pod.key)}/status", body, STRATEGIC_PATCH)
             except ApiError as error:
                 _warn_if_forbidden(error)
-                asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._write_soon, uid)
+                delay = min(_FIRST_RETRY * 2 ** min(notice.failures, 10), _LONGEST_RETRY)
+                notice.sent, notice.failures = None, notice.failures + 1
+                asyncio.get_running_loop().call_later(delay, self._write_soon, uid)
                 return
+        notice.failures = 0
         log.info("pod is waiting", pod=pod.key, why=message)
         self.pod_event(pod, "FailedScheduling", "Scheduling", message, warning=True)
 

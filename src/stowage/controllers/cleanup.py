@@ -14,11 +14,10 @@ from stowage.formats.objects.nodes import NodeLock, read_lock
 from stowage.formats.objects.pods import PodRecord
 from stowage.kube import paths
 from stowage.kube.api import MERGE_PATCH, Api, ApiError, Query
-from stowage.kube.lease import living_holder
+from stowage.kube.lease import LEASE_NAME, living_holder
 from stowage.kube.watch import pages
 from stowage.model.errors import StowageError
 
-_LEASE = "stowage"
 _UNBOUND = {"fieldSelector": "spec.nodeName=,status.phase=Pending"}
 
 
@@ -58,9 +57,9 @@ class Rehearsal(Api):
 
 async def clean_up(api: Api, namespace: str, scheduler_names: Collection[str]) -> Cleanup:
     """Safe to repeat, and safe while HAMi's scheduler is binding."""
-    if holder := await living_holder(api, namespace, _LEASE):
+    if holder := await living_holder(api, namespace, LEASE_NAME):
         raise StowageError(
-            f"Stowage is still running: {holder} is renewing the Lease {namespace}/{_LEASE}.",
+            f"Stowage is still running: {holder} is renewing the Lease {namespace}/{LEASE_NAME}.",
             f"stop every replica first, as with `kubectl -n {namespace} scale deployment stowage --replicas=0`.",
         )
     rival = Rival(api, on_change=lambda: None)
@@ -81,7 +80,7 @@ async def clean_up(api: Api, namespace: str, scheduler_names: Collection[str]) -
 async def _clean_up(
     api: Api, namespace: str, scheduler_names: Collection[str], is_orphaned: Callable[[str], bool]
 ) -> Cleanup:
-    def may_fence(record: PodRecord) -> bool:
+    def is_ours(record: PodRecord) -> bool:
         return record.pod.scheduler in scheduler_names and is_orphaned(record.pod.scheduler)
 
     report = Cleanup(dry_run=isinstance(api, Rehearsal))
@@ -95,7 +94,7 @@ async def _clean_up(
     for node in [node async for node in _each(api, paths.NODES, wire.Node)]:
         name, lock = node.metadata.name, read_lock(node)
         if lock.value is not None:
-            cleared = await _clear(api, name, lock, may_fence)
+            cleared = await _clear(api, name, lock, is_ours)
             (report.locks_cleared if cleared else report.locks_kept).append(Lock(name, hami.lock_owner(lock.value)))
         if any(taint.key == LEAVING.key for taint in node.spec.taints):
             await set_leaving(api, name, leaving=False)
@@ -106,9 +105,9 @@ async def _clean_up(
     return report
 
 
-async def _clear(api: Api, node: str, lock: NodeLock, may_fence: Callable[[PodRecord], bool]) -> bool:
+async def _clear(api: Api, node: str, lock: NodeLock, is_ours: Callable[[PodRecord], bool]) -> bool:
     """Any change to a node, even a heartbeat, defeats the swap. So try again for as long as the lock is the same."""
-    while not await clear_if_abandoned(api, node, lock, may_fence):
+    while not await clear_if_abandoned(api, node, lock, is_ours):
         try:
             latest = read_lock(wire.decode(await api.get(paths.node(node)), wire.Node))
         except ApiError as error:

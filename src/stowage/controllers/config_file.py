@@ -1,3 +1,5 @@
+"""Follow the configuration file."""
+
 import asyncio
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +13,7 @@ from stowage.model.errors import InputError
 
 log = structlog.get_logger()
 
-_POLL_SECONDS = 1.0
+_POLL_SECONDS = 0.5
 
 
 class ConfigFile:
@@ -19,27 +21,34 @@ class ConfigFile:
 
     def __init__(self, path: Path | None, check: Callable[[Config], None]) -> None:
         self._path, self._check = path, check
-        self.text, self.config = self._read()
+        self.text = self._read()
+        self.config = self._parse(self.text)
 
     async def changed(self) -> None:
         """Return once the file holds a different configuration that is valid."""
-        complaint = ""
+        previous, complaint = self.text, ""
         while True:
             await asyncio.sleep(_POLL_SECONDS)
             try:
-                text, config = self._read()
+                text = self._read()
+                # A file that is half written, or still empty, is often valid. So it must read the same twice.
+                settled, previous = text == previous, text
+                config = self._parse(text) if settled and text != self.text else self.config
             except InputError as error:
                 if str(error) != complaint:
                     log.error("keeping the old configuration", error=error.problem, hint=error.hint)
                 complaint = str(error)
                 continue
+            complaint = ""
             if config != self.config:
                 self.text, self.config = text, config
                 log.info("the configuration has changed")
                 return
 
-    def _read(self) -> tuple[str, Config]:
-        text = read_text(self._path, MAX_FILE_SIZE) if self._path else ""
+    def _read(self) -> str:
+        return read_text(self._path, MAX_FILE_SIZE) if self._path else ""
+
+    def _parse(self, text: str) -> Config:
         config = parse_config(text, str(self._path)) if self._path else Config()
         self._check(config)
-        return text, config
+        return config

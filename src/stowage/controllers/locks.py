@@ -6,12 +6,11 @@ from contextlib import suppress
 
 import structlog
 
+from stowage.controllers.fence import fence, fetch_pod, read_pod
 from stowage.controllers.mirror import Mirror
 from stowage.formats import hami, writes
-from stowage.formats.config import HamiConfig
-from stowage.formats.objects import wire
 from stowage.formats.objects.nodes import NodeLock
-from stowage.formats.objects.pods import PodReader, PodRecord
+from stowage.formats.objects.pods import PodRecord
 from stowage.kube import paths
 from stowage.kube.api import Api, ApiError
 from stowage.kube.watch import pages
@@ -21,37 +20,25 @@ log = structlog.get_logger()
 # The plugin marks a pod as served and then releases the lock, so it is given this long to do so itself.
 _SWEEP_SECONDS = 1.0
 
-_read = PodReader(HamiConfig()).read
+PodTest = Callable[[PodRecord], bool]
 
 
-async def fence(api: Api, pod_key: str, uid: str) -> PodRecord | None:
-    """Void any Binding of a pod that is still on its way. Returns the pod as it then is, which may be bound.
+async def clear_if_abandoned(
+    api: Api, node: str, lock: NodeLock, is_ours: PodTest, is_fenced: PodTest = lambda _: False
+) -> bool:
+    """Decide from fresh reads, and clear the lock only if the node has not changed since `lock` was read.
 
-    A Lease does not fence writes, so this must come before an unbound pod's lock or room is given to another.
+    The caller must not be binding a pod under this lock. So if it names an unbound pod of ours, it is left over.
     """
-    while (record := await _fetch(api, pod_key)) and record.pod.uid == uid:
-        if record.node:
-            return record
-        try:
-            return _read(wire.decode(await api.patch(paths.pod(pod_key), writes.fence(record.version)), wire.Pod))
-        except ApiError as error:
-            if not (error.conflict or error.gone):
-                raise
-    return None
-
-
-async def clear_if_abandoned(api: Api, node: str, lock: NodeLock, may_fence: Callable[[PodRecord], bool]) -> bool:
-    """Decide from fresh reads, and clear the lock only if the node has not changed since `lock` was read."""
     if lock.value is None:
         return False
     if key := hami.lock_owner(lock.value):
-        owner = await _fetch(api, key)
-        if owner and owner.pending and may_fence(owner):
-            owner = await fence(api, key, owner.pod.uid)
-            owner = owner if owner and owner.node else None
-        if owner and _awaits_plugin(owner, node):
+        owner = await fetch_pod(api, key)
+        if owner and owner.pending and is_ours(owner) and not is_fenced(owner):
+            owner = await fence(api, owner.pod, owner.version)
+        if _needs_lock(owner, node, is_ours):
             return False
-    elif await _anyone_awaits_plugin(api, node):
+    elif await _anyone_needs_lock(api, node, is_ours):
         return False
     try:
         await api.patch(paths.node(node), writes.annotation_swap(lock.version, hami.LOCK, None))
@@ -66,26 +53,27 @@ async def clear_if_abandoned(api: Api, node: str, lock: NodeLock, may_fence: Cal
 class LockSweeper:
     """Looks again at a lock when its pod goes or its bind fails, and whenever it has stood for a whole sweep."""
 
-    def __init__(
-        self, api: Api, mirror: Mirror, is_ours: Callable[[PodRecord], bool], holds_lock: Callable[[str], bool]
-    ) -> None:
+    def __init__(self, api: Api, mirror: Mirror, is_ours: PodTest, holds_lock: Callable[[str], bool]) -> None:
         self._api, self._mirror, self._is_ours, self._holds_lock = api, mirror, is_ours, holds_lock
-        self._suspects: set[str] = set()
-        self._woken = asyncio.Event()
-        mirror.pod_gone.connect(lambda record: self.suspect(record.node or record.marked_for))
+        self._suspects: asyncio.Queue[str] = asyncio.Queue()
+        self._checking: set[str] = set()
+        mirror.pod_gone.connect(self._pod_gone)
 
     def suspect(self, node: str) -> None:
-        if node in self._mirror.locked:
-            self._suspects.add(node)
-            self._woken.set()
+        if node in self._mirror.locked and node not in self._checking:
+            self._checking.add(node)
+            self._suspects.put_nowait(node)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._suspect_standing_locks())
-            while await self._woken.wait():
-                self._woken.clear()
-                suspects, self._suspects = self._suspects, set()
-                await asyncio.gather(*map(self._check, suspects))
+            while True:
+                tasks.create_task(self._check(await self._suspects.get()))
+
+    def _pod_gone(self, record: PodRecord) -> None:
+        node = record.node or record.marked_for
+        if node in self._mirror.locked and self._owner_of(node) in (record.pod.key, ""):
+            self.suspect(node)
 
     async def _suspect_standing_locks(self) -> None:
         while True:
@@ -96,37 +84,37 @@ class LockSweeper:
                     self.suspect(node)
 
     async def _check(self, node: str) -> None:
-        def may_fence(record: PodRecord) -> bool:
-            return self._is_ours(record) and not self._holds_lock(node)
-
-        lock = self._mirror.locks.get(node)
-        if lock is None or lock.value is None or self._holds_lock(node):
-            return
-        owner = self._mirror.pod_named(hami.lock_owner(lock.value))
-        if owner is None or not _awaits_plugin(owner, node) or (owner.pending and may_fence(owner)):
+        if self._looks_abandoned(node):
             with suppress(ApiError):  # The next sweep tries again.
-                await clear_if_abandoned(self._api, node, lock, may_fence)
+                await clear_if_abandoned(self._api, node, self._mirror.locks[node], self._is_ours, self._is_fenced)
+        self._checking.remove(node)
+
+    def _looks_abandoned(self, node: str) -> bool:
+        if node not in self._mirror.locked or self._holds_lock(node):
+            return False
+        return not _needs_lock(self._mirror.pod_named(self._owner_of(node)), node, self._is_ours)
+
+    def _owner_of(self, node: str) -> str:
+        return hami.lock_owner(self._mirror.locks[node].value or "")
+
+    def _is_fenced(self, record: PodRecord) -> bool:
+        """A pod is tried again only after its last Binding is void. Another fence would spoil the new attempt."""
+        return not record.marked_for or self._mirror.is_binding(record.pod.uid)
 
 
-def _awaits_plugin(record: PodRecord, node: str) -> bool:
-    return record.pending or (record.node == node and not (record.finished or record.started or record.served))
+def _needs_lock(record: PodRecord | None, node: str, is_ours: PodTest) -> bool:
+    if record is None:
+        return False
+    if record.pending:
+        return not is_ours(record)
+    return record.node == node and not (record.finished or record.started or record.served)
 
 
-async def _anyone_awaits_plugin(api: Api, node: str) -> bool:
+async def _anyone_needs_lock(api: Api, node: str, is_ours: PodTest) -> bool:
     """For a lock that names no pod, the plugin serves any that has been given cards on its node."""
     async for page in pages(api, paths.PODS, {"fieldSelector": "status.phase=Pending"}):
-        for item in page.items or ():
-            record = _read(wire.decode(item, wire.Pod))
+        for record in map(read_pod, page.items or ()):
             chosen = record.assigned.placement.node if record.assigned else record.node
-            if chosen == node and record.grants and _awaits_plugin(record, node):
+            if chosen == node and record.grants and _needs_lock(record, node, is_ours):
                 return True
     return False
-
-
-async def _fetch(api: Api, pod_key: str) -> PodRecord | None:
-    try:
-        return _read(wire.decode(await api.get(paths.pod(pod_key)), wire.Pod))
-    except ApiError as error:
-        if error.gone:
-            return None
-        raise

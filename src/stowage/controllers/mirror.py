@@ -14,8 +14,9 @@ from stowage.engine.cluster import Cluster
 from stowage.formats.config import Config, TemplateConfig
 from stowage.formats.objects import wire
 from stowage.formats.objects.background import KINDS, Background, Kind
-from stowage.formats.objects.nodes import NodeLock, NodeRecord, read_lock, read_node
+from stowage.formats.objects.nodes import NodeLock, NodeRecord
 from stowage.formats.objects.pods import PodReader, PodRecord
+from stowage.formats.objects.salvage import salvage_node, salvage_pod
 from stowage.formats.roster import Roster
 from stowage.formats.settings import settings_of
 from stowage.formats.snapshot import allocation_warning
@@ -61,11 +62,13 @@ class Mirror:
         self.node_touched: Signal[str] = Signal()
         self.changed: Signal[Change] = Signal()
 
-        self._reader = PodReader(config.hami)
+        self._reader = PodReader(config.hami, as_hami=config.scheduler.policy == "hami")
         self._uids: dict[str, str] = {}
         self._names: dict[str, str] = {}
         self._node_uids: dict[str, str] = {}
         self._overrides: dict[str, NodeState] = {}
+        self._avoided: set[str] = set()
+        self._caught_up_to = 0.0
         self._pools: Mapping[str, Pool] | None = None
         self._regroup_at = 0.0
         self._background_stale = True
@@ -93,11 +96,18 @@ class Mirror:
             await watch.synced.wait()
         self.settle()
 
-    async def catch_up(self) -> None:
-        await asyncio.gather(*(watch.catch_up() for watch in self._core))
+    async def catch_up(self, to: float | None = None) -> None:
+        """Return once pods and nodes are no older than a moment on the monotonic clock, by default this one."""
+        if to is None or to > self._caught_up_to:
+            began = time.monotonic()
+            await asyncio.gather(*(watch.catch_up() for watch in self._core))
+            self._caught_up_to = began
 
     def pod_named(self, key: str) -> PodRecord | None:
         return self.pods.get(self._uids.get(key, ""))
+
+    def is_binding(self, uid: str) -> bool:
+        return Purpose.BIND.hold_id(uid) in self.cluster.holds
 
     def release(self, hold_id: str) -> None:
         if hold_id in self.cluster.holds:
@@ -110,6 +120,11 @@ class Mirror:
             self._overrides.pop(node, None)
         elif node in self.nodes:
             self._overrides[node] = state
+        self._show(node)
+
+    def avoid(self, node: str, *, avoided: bool) -> None:
+        """Show a node as not ready, or stop doing so. This leaves any override in force."""
+        (self._avoided.add if avoided else self._avoided.discard)(node)
         self._show(node)
 
     def regroup(self, pools: Mapping[str, Pool] | None, remembered: Mapping[str, TemplateConfig] | None = None) -> None:
@@ -133,14 +148,13 @@ class Mirror:
             self.release(hold.id)
 
     def _node_changed(self, raw: msgspec.Raw) -> None:
-        source = wire.decode(raw, wire.Node)
-        name, uid = source.metadata.name, source.metadata.uid
+        uid, record, lock = salvage_node(raw, self.config)
+        name = record.node.name
         if self._node_uids.get(name, uid) != uid:
             self._node_gone(self._node_uids[name])
         self._names[uid], self._node_uids[name] = name, uid
-        lock = self.locks[name] = read_lock(source)
+        self.locks[name] = lock
         (self.locked.discard if lock.value is None else self.locked.add)(name)
-        record = read_node(source, self.config)
         if record != self.nodes.get(name):
             self.nodes[name] = record
             warn_once(record.warning)
@@ -170,13 +184,15 @@ class Mirror:
         if record := self.nodes.get(name):
             node = self.roster.node(record, time.time())
             state = self._overrides.get(name, node.state)
+            if state is NodeState.READY and name in self._avoided:
+                state = NodeState.NOT_READY
             node = replace(node, state=state, volume_limits=self.background.volume_limits(name))
             if node != self.cluster.nodes.get(name):
                 self.cluster.set_node(node)
                 self.changed(Change.NODE)
 
     def _pod_changed(self, raw: msgspec.Raw) -> None:
-        record = self._reader.read(wire.decode(raw, wire.Pod))
+        record = self._reader.read(salvage_pod(raw))
         uid = record.pod.uid
         before, self.pods[uid] = self.pods.get(uid), record
         if before is None:
@@ -214,7 +230,7 @@ class Mirror:
         self.pending[uid] = record
         if record.assigned != (before.assigned if before else None):
             self.release(Purpose.PROMISE.hold_id(uid))
-            if record.assigned and Purpose.BIND.hold_id(uid) not in self.cluster.holds:
+            if record.assigned and not self.is_binding(uid):
                 self.cluster.hold(record.assigned)
         if before is None or before.pod != record.pod:
             self.pod_pending(record)
@@ -237,11 +253,11 @@ class Mirror:
             self.release(purpose.hold_id(uid))
 
     def _other_changed(self, kind: Kind, raw: msgspec.Raw) -> None:
-        kept = wire.decode(raw, kind.type)
         try:
-            self.background.put(kept, self.config.hami)
+            self.background.put(wire.decode(raw, kind.type), self.config.hami)
         except ValueError as error:
-            warn_once(f"{kind.path}: {kept.metadata.name} cannot be read, so it is left out: {error}")
+            name = wire.decode(raw, wire.Named).metadata.name
+            warn_once(f"{kind.path}: {name} cannot be read, so it is left out: {error}")
         self._background_stale = True
 
     def _other_gone(self, kind: Kind, uid: str) -> None:

@@ -17,11 +17,9 @@ from stowage.controllers.term import Term
 from stowage.controllers.webhook import serve_webhook
 from stowage.engine.warm_up import warm_up
 from stowage.kube.api import Api
-from stowage.kube.lease import Lease, LeaseLostError
+from stowage.kube.lease import LEASE_NAME, Lease, LeaseLostError
 
 log = structlog.get_logger()
-
-LEASE_NAME = "stowage"
 
 
 async def run(options: RunOptions) -> None:

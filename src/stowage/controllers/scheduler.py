@@ -19,9 +19,9 @@ from stowage.formats.objects.pods import PodRecord
 from stowage.kube import paths
 from stowage.kube.api import STRATEGIC_PATCH, Api, ApiError
 from stowage.model.plan import EvictionReason, Preemption
-from stowage.model.pod import Placement, Pod, Purpose
+from stowage.model.pod import Placement, Pod
 from stowage.model.reason import Change
-from stowage.planning.preempt import renominate
+from stowage.planning.preempt import awaiting, renominate
 from stowage.planning.promises import keep_promises
 from stowage.planning.schedule import admit, schedule
 
@@ -87,6 +87,8 @@ class Scheduler:
         if self._is_ours(record) and not pod.gated:
             self._queue.push(pod)
             self._woken.set()
+        else:
+            self._queue.discard(pod.uid)
 
     def _forget(self, record: PodRecord) -> None:
         self._queue.discard(record.pod.uid)
@@ -117,17 +119,26 @@ class Scheduler:
             self._queue.wake(changes)
         deadline = time.monotonic() + _SLICE_SECONDS
         while next_up := self._queue.pop():
-            self._try(*next_up)
+            pod, was_resting = next_up
+            try:
+                self._try(pod, was_resting)
+            except Exception:  # After a restart the same pod would be there to end the process again.
+                log.exception("a pod could not be scheduled", pod=pod.key)
+                self._queue.admitted(pod)
+                self._queue.rest(pod, Change.NODE, alone=True)
             if time.monotonic() > deadline:
                 self._woken.set()
                 return
 
     def _try(self, pod: Pod, was_resting: bool) -> None:
         record = self._mirror.pending.get(pod.uid)
-        if record is None or not self._is_ours(record) or Purpose.BIND.hold_id(pod.uid) in self._cluster.holds:
+        if record is None or not self._is_ours(record) or self._mirror.is_binding(pod.uid):
             self._queue.admitted(pod)
             return
+        held = self._cluster.holds_for(pod)
         outcome = schedule(self._cluster, admit([pod]), time.time())
+        if any(hold.id not in self._cluster.holds for hold in held):
+            self._changed(Change.POD_LEFT)  # The pod may have left what was kept for it to others.
         for placement in outcome.placed:
             self._queue.admitted(pod)
             self._bind(placement)
@@ -149,7 +160,7 @@ class Scheduler:
     def _nominate(self, preemption: Preemption) -> None:
         pod, node = preemption.nominee.pod, preemption.nominee.node
         self._queue.rest(pod, Change.NODE | Change.POD_LEFT, alone=True)
-        self._announcer.waiting(pod, f"Waiting for pods of a lower priority to leave {node}.", node, nominated=node)
+        self._announcer.waiting(pod, awaiting(node), node, nominated=node)
         for victim in preemption.victims:
             log.info("preempting" if self._binder else "would preempt", pod=victim.pod.key, by=pod.key, node=node)
             if self._binder:

@@ -9,6 +9,7 @@ import structlog
 
 from stowage.formats import hami_scheduler
 from stowage.formats.objects import wire
+from stowage.kube import paths
 from stowage.kube.api import Api
 from stowage.kube.lease import ALL_LEASES, LeaseRecord, LeaseSpec
 from stowage.kube.watch import Watch, pages
@@ -17,10 +18,7 @@ from stowage.model.errors import ClusterError
 log = structlog.get_logger()
 
 # A terminating pod is among these, because it can bind until its process ends.
-_ITS_PODS = {
-    "labelSelector": hami_scheduler.POD_SELECTOR,
-    "fieldSelector": "status.phase!=Succeeded,status.phase!=Failed",
-}
+_ITS_PODS = {"labelSelector": hami_scheduler.POD_SELECTOR, **paths.UNFINISHED}
 _ITS_LEASES = {"fieldSelector": f"metadata.name={hami_scheduler.LEASE_NAME}"}
 _CHECK_SECONDS = 0.5
 
@@ -43,7 +41,7 @@ class Rival:
     async def run(self) -> None:
         """Never returns. Raises if we may not list pods or leases."""
         watches = (
-            Watch(self._api, "/api/v1/pods", self._pod_changed, self._pod_gone, _ITS_PODS),
+            Watch(self._api, paths.PODS, self._pod_changed, self._pod_gone, _ITS_PODS),
             Watch(self._api, ALL_LEASES, self._lease_changed, self._lease_gone, _ITS_LEASES),
         )
         try:

@@ -16,17 +16,13 @@ from stowage.controllers.announcer import Announcer
 from stowage.controllers.autoscaler import Autoscaler
 from stowage.controllers.binder import Binder
 from stowage.controllers.config_file import ConfigFile
-from stowage.controllers.locks import fence
+from stowage.controllers.mandate import Mandate
 from stowage.controllers.memory import Memory
 from stowage.controllers.mirror import Mirror, warn_once
 from stowage.controllers.options import AUTOSCALER, SCHEDULER, RunOptions
 from stowage.controllers.scheduler import Scheduler
-from stowage.controllers.takeover import Rival
-from stowage.formats import hami
-from stowage.formats.objects.pods import PodRecord
 from stowage.kube.api import Api, ApiError
 from stowage.kube.lease import Lease
-from stowage.model.errors import ClusterError
 
 log = structlog.get_logger()
 
@@ -42,10 +38,7 @@ class Term:
         self._api = api.guarded(self._may_write)
         self._mirror = Mirror(self._api, self._config)
         self._memory = Memory(self._api, options.namespace)
-        self._rival_changed = asyncio.Event()
-        takes_over = SCHEDULER in self._components and hami.SCHEDULER_NAME in self._config.scheduler.names
-        self._rival = Rival(self._api, self._rival_changed.set) if takes_over else None
-        self._inherited = False
+        self._mandate = Mandate(self._api, self._mirror, dry_run=options.dry_run)
 
     async def run(self, ready: asyncio.Event) -> None:
         async with AsyncExitStack() as stack:
@@ -54,8 +47,8 @@ class Term:
                 stack.push_async_callback(cloud.close)
             tasks = await stack.enter_async_context(asyncio.TaskGroup())
             tasks.create_task(self._mirror.run())
-            if self._rival:
-                tasks.create_task(self._rival.run())
+            if SCHEDULER in self._components:
+                tasks.create_task(self._mandate.watch_rival())
             await self._mirror.synced()
             ready.set()
             if self._lease:
@@ -80,23 +73,20 @@ class Term:
             if self._memory.promises:
                 await autoscaler.acquainted()
         if SCHEDULER in self._components:
-            await self._void_late_bindings(hamis=False)
-            binder = None if dry_run else Binder(api, mirror, announcer, requests, self._is_ours)
-            scheduler = Scheduler(api, mirror, self._memory, announcer, binder, self._is_ours)
-            tasks.create_task(scheduler.run())
-            if binder:
-                tasks.create_task(binder.run())
-            if self._rival:
-                tasks.create_task(self._follow_rival(self._rival, scheduler))
+            self._start_scheduling(tasks, announcer, requests)
         log.info("running", components=",".join(self._components), nodes=len(mirror.nodes), pods=len(mirror.pods))
+
+    def _start_scheduling(self, tasks: asyncio.TaskGroup, announcer: Announcer, requests: asyncio.Semaphore) -> None:
+        api, mirror, mandate = self._api, self._mirror, self._mandate
+        binder = None if self._options.dry_run else Binder(api, mirror, announcer, requests, mandate.covers)
+        scheduler = Scheduler(api, mirror, self._memory, announcer, binder, mandate.covers)
+        tasks.create_task(scheduler.run())
+        tasks.create_task(mandate.run(announcer, on_change=scheduler.reconsider_all))
+        if binder:
+            tasks.create_task(binder.run())
 
     def _may_write(self) -> bool:
         return not self._options.dry_run and (self._lease is None or self._lease.valid)
-
-    def _is_ours(self, record: PodRecord) -> bool:
-        if record.pod.scheduler == hami.SCHEDULER_NAME and self._rival:
-            return self._inherited and not self._rival.active
-        return record.pod.scheduler in self._config.scheduler.names
 
     async def _remember(self, *, needed: bool) -> None:
         """The scheduler alone only publishes its configuration there, and can do without."""
@@ -112,37 +102,3 @@ class Term:
                 if error.status in (403, 404):
                     raise
                 await asyncio.sleep(1)
-
-    async def _follow_rival(self, rival: Rival, scheduler: Scheduler) -> None:
-        self._rival_changed.set()
-        while await self._rival_changed.wait():
-            self._rival_changed.clear()
-            self._inherited = False
-            if rival.active:
-                log.info("standing by while HAMi's scheduler runs")
-                continue
-            await self._mirror.catch_up()
-            await self._void_late_bindings(hamis=True)
-            log.info("HAMi's scheduler has stopped, so its pods are ours")
-            self._inherited = True
-            scheduler.reconsider_all()
-
-    async def _void_late_bindings(self, *, hamis: bool) -> None:
-        """Whoever was binding before us may have a Binding on its way, for cards that we are about to give out."""
-        marked = [
-            each.pod
-            for each in self._mirror.pending.values()
-            if (each.marked_for or each.assigned)
-            and (each.pod.scheduler == hami.SCHEDULER_NAME if hamis else self._is_ours(each))
-        ]
-        if not marked or self._options.dry_run:
-            return
-        while marked:
-            batch = marked[-_CONCURRENT_WRITES:]
-            try:
-                await asyncio.gather(*(fence(self._api, pod.key, pod.uid) for pod in batch))
-                del marked[-len(batch) :]
-            except ClusterError as error:
-                warn_once(error.problem)
-                await asyncio.sleep(1)
-        await self._mirror.catch_up()

@@ -1,5 +1,6 @@
 """HAMi's annotations that are the same for every vendor: card inventories, device lists and the node lock."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 import msgspec
@@ -21,9 +22,10 @@ CARD_WEIGHTS = "hami.io/device-scoring-weights"
 SCHEDULER_NAME = "hami-scheduler"
 
 # HAMi's numbers are 32-bit.
-_MOST = 2**31 - 1
+MOST = 2**31 - 1
 _LONGEST_LABEL_VALUE = 63
-_CARD_ORDERS = {"binpack": CardOrder.BINPACK, "topology-aware": CardOrder.TOPOLOGY}
+_NAMED_LOCK = re.compile(r"[^,]+,([a-z0-9][-a-z0-9]{0,62}),([a-z0-9][-.a-z0-9]{0,252})")
+_SEPARATORS = frozenset(",:;")
 
 
 class Card(Value, frozen=True):
@@ -63,16 +65,18 @@ def parse_cards(value: str) -> list[Card]:
     if value.lstrip().startswith("["):
         try:
             cards = msgspec.json.decode(value, type=list[Card])
-        except msgspec.DecodeError as error:
+        except (msgspec.DecodeError, RecursionError) as error:
             raise ValueError(str(error)) from None
     elif ":" in value:
         cards = [_legacy_card(segment.split(",")) for segment in value.split(":") if segment.strip()]
     else:
         raise ValueError("it is neither JSON nor a list of cards that end in ':'")
-    if any(not 0 <= number <= _MOST for card in cards for number in (card.count, card.devmem, card.devcore)):
+    if any(not 0 <= number <= MOST for card in cards for number in (card.count, card.devmem, card.devcore)):
         raise ValueError("a card's size is out of range")
     if len({card.id for card in cards} - {""}) < len(cards):
         raise ValueError("a card's id is missing or repeated")
+    if not all(_SEPARATORS.isdisjoint(card.id) for card in cards):
+        raise ValueError("a card's id has a character that a device list cannot hold")
     return cards
 
 
@@ -92,7 +96,7 @@ def _share(fields: list[str]) -> Share:
     if len(fields) < 4:
         raise ValueError(f"a device has {len(fields)} fields, not 4")
     share = Share(fields[0], fields[1], int(fields[2]), int(fields[3]))
-    if not (0 <= share.memory_mib <= _MOST and 0 <= share.cores <= _MOST):
+    if not (0 <= share.memory_mib <= MOST and 0 <= share.cores <= MOST):
         raise ValueError("a device's size is out of range")
     return share
 
@@ -121,8 +125,8 @@ def handover(namespace: str, name: str, node: str, device_lists: Mapping[str, st
 
 def lock_owner(value: str) -> str:
     """The pod that a lock names, as `namespace/name`. The oldest form names none."""
-    parts = value.split(",")
-    return f"{parts[1]}/{parts[2]}" if len(parts) == 3 and all(parts) else ""
+    named = _NAMED_LOCK.fullmatch(value)
+    return f"{named[1]}/{named[2]}" if named else ""
 
 
 def is_true(value: str) -> bool:
@@ -140,14 +144,25 @@ def node_policy(annotations: Mapping[str, str]) -> Policy | None:
 
 
 def card_order(annotations: Mapping[str, str]) -> CardOrder | None:
-    """The first of a chain of policies that orders cards. HAMi spreads when it knows none of them."""
+    """Links count wherever they come in a chain of policies. HAMi spreads unless it is told to pack first."""
     chain = listed(annotations.get(CARD_POLICY, ""))
-    ordering = next((policy for policy in chain if policy == "spread" or policy in _CARD_ORDERS), "")
-    return _CARD_ORDERS.get(ordering, CardOrder.SPREAD) if chain else None
+    if "topology-aware" in chain:
+        return CardOrder.TOPOLOGY
+    if _first_of(chain, "binpack", "spread") == "binpack":
+        return CardOrder.BINPACK
+    return CardOrder.SPREAD if chain else None
+
+
+def orders_by_numa(annotations: Mapping[str, str]) -> bool:
+    return _first_of(listed(annotations.get(CARD_POLICY, "")), "binpack", "spread", "numa") == "numa"
 
 
 def wants_idle_card(annotations: Mapping[str, str]) -> bool:
     return "mutex" in listed(annotations.get(CARD_POLICY, ""))
+
+
+def _first_of(chain: Sequence[str], *policies: str) -> str:
+    return next((policy for policy in chain if policy in policies), "")
 
 
 def load_weights(annotations: Mapping[str, str]) -> tuple[int, int, int]:

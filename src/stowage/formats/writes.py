@@ -27,8 +27,8 @@ def binding(placement: Placement, version: str, annotations: Mapping[str, str]) 
     }
 
 
-def labels(pod: Pod, values: Mapping[str, str]) -> Body:
-    return {"metadata": {"uid": pod.uid, "labels": values}}
+def labels(version: str, values: Mapping[str, str]) -> Body:
+    return {"metadata": {"resourceVersion": version, "labels": values}}
 
 
 def annotation_swap(version: str, key: str, value: str | None) -> Body:

@@ -26,7 +26,7 @@ Query = Mapping[str, str]
 
 
 class ApiError(ClusterError):
-    """A request failed. `status` is 0 when no reply came, so the request may have taken effect."""
+    """A request failed, for whatever reason. `status` is 0 when no reply came."""
 
     def __init__(self, status: int, problem: str, hint: str = "") -> None:
         super().__init__(problem, hint)
@@ -39,6 +39,11 @@ class ApiError(ClusterError):
     @property
     def conflict(self) -> bool:
         return self.status == HTTPStatus.CONFLICT
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether the request may have taken effect, or may yet."""
+        return self.status == 0 or self.status >= HTTPStatus.INTERNAL_SERVER_ERROR
 
 
 class Status(msgspec.Struct):
@@ -121,7 +126,10 @@ class Api:
         """Send a request, repeating it only when the server says that it did nothing."""
         data = None if body is None else msgspec.json.encode(body)
         for attempt in range(1, _ATTEMPTS + 1):
-            endpoint = await self._credentials.endpoint()
+            try:
+                endpoint = await self._credentials.endpoint()
+            except ClusterError as error:
+                raise ApiError(0, error.problem, error.hint) from error
             if method != "GET" and not self._may_write():
                 raise ApiError(0, f"{method} {path} was not sent, because this replica may not write.")
             headers = {"Content-Type": content_type}

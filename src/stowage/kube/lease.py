@@ -17,6 +17,7 @@ from stowage.model.errors import ClusterError
 log = structlog.get_logger()
 
 ALL_LEASES = "/apis/coordination.k8s.io/v1/leases"
+LEASE_NAME = "stowage"
 
 # No clock in a working cluster is this far out, so a lease that ran out longer ago needs no watching.
 _LONG_AGO = 60.0

@@ -21,6 +21,8 @@ from stowage.sandbox.tasks import Tasks
 
 log = structlog.get_logger()
 
+_TOLD_TO = "the sandbox was told to reject it"
+
 
 @dataclass
 class _Host:
@@ -51,7 +53,7 @@ class Kubelet:
     """Runs the pods that are bound to any node. Use it as an async context manager.
 
     `violations` has a line for everything that a correct scheduler would not have caused. `served` lists
-    the node and key of each pod that was given GPUs. The delays may be changed at any time.
+    the node and key of each pod that was given GPUs. The other public attributes may be changed at any time.
     """
 
     def __init__(self, api: Api, runs_hami: Callable[[str], bool] = lambda _: False) -> None:
@@ -59,6 +61,10 @@ class Kubelet:
         self.served: list[tuple[str, str]] = []
         self.allocate_seconds = 0.0
         self.termination_seconds = 0.0
+        # The keys of pods to fail before the plugin sees them.
+        self.rejected: set[str] = set()
+        # HAMi's scheduler leaves out the rows of containers without cards. Nobody else should.
+        self.accepts_shifted_rows = False
         self._api, self._client, self._runs_hami = api, Client(api), runs_hami
         self._rejections: deque[Refusal] = deque()
         self._hosts: dict[str, _Host] = {}
@@ -76,7 +82,7 @@ class Kubelet:
 
     def reject_next(self, count: int = 1, reason: str = "Evicted") -> None:
         """Fail the next pods before the plugin sees them, as node pressure would. Their locks stay."""
-        self._rejections += [Refusal(reason, "the sandbox was told to reject it")] * count
+        self._rejections += [Refusal(reason, _TOLD_TO)] * count
 
     def _host(self, name: str) -> _Host:
         if name not in self._hosts:
@@ -129,6 +135,8 @@ class Kubelet:
                 await self._client.delete_pod(pod)
             elif not host.should_start(pod):
                 return
+            elif pod.key in self.rejected:
+                await self._client.set_pod_status(pod, status.failed(Refusal("Evicted", _TOLD_TO)))
             elif self._rejections:
                 await self._client.set_pod_status(pod, status.failed(self._rejections.popleft()))
             elif refusal := await self._check(host, node, pod) or await self._give_cards(host, pod):
@@ -150,7 +158,12 @@ class Kubelet:
         if needs_plugin(pod):
             node_name = pod.spec.node_name
             try:
-                await host.plugin.serve(pod, delay=self.allocate_seconds, runs_hami=self._runs_hami(node_name))
+                await host.plugin.serve(
+                    pod,
+                    delay=self.allocate_seconds,
+                    runs_hami=self._runs_hami(node_name),
+                    shifted_rows=self.accepts_shifted_rows,
+                )
             except AllocationError as error:
                 return Refusal("UnexpectedAdmissionError", str(error))
             self.served.append((node_name, pod.key))

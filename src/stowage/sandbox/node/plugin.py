@@ -7,6 +7,8 @@ one pod's cards to another. Ours finds the pod the same way, but then compares i
 import asyncio
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from stowage.sandbox.node import hami
 from stowage.sandbox.node.audit import audit_plain, audit_shared
 from stowage.sandbox.node.client import Client
@@ -39,7 +41,7 @@ class DevicePlugin:
         self._unserved.pop(uid, None)
         self._in_use.pop(uid, None)
 
-    async def serve(self, pod: Pod, *, delay: float, runs_hami: bool) -> None:
+    async def serve(self, pod: Pod, *, delay: float, runs_hami: bool, shifted_rows: bool) -> None:
         """Give each container its cards, or raise. `runs_hami` is what the node may not yet have said."""
         try:
             for index in _containers_to_allocate(pod):
@@ -48,7 +50,7 @@ class DevicePlugin:
                 if node is None:
                     raise AllocationError("the node is gone")
                 if hami.REGISTER in node.metadata.annotations:
-                    await self._allocate(pod, index, node)
+                    await self._allocate(pod, index, node, shifted_rows=shifted_rows)
                 elif runs_hami:
                     raise AllocationError("the node has not registered its cards yet")
                 else:
@@ -59,8 +61,10 @@ class DevicePlugin:
                 await self._conclude(pod, "failed")
             raise
 
-    async def _allocate(self, admitted: Pod, container_index: int, node: Node) -> None:
+    async def _allocate(self, admitted: Pod, container_index: int, node: Node, *, shifted_rows: bool) -> None:
         pod = await self._pending_pod(node)
+        if shifted_rows:
+            pod = _with_a_row_for_each_container(pod)
         uid = pod.metadata.uid
         if uid != admitted.metadata.uid:
             raise AllocationError(f"the plugin would give it the cards of {pod.key}")
@@ -108,6 +112,16 @@ class DevicePlugin:
             unlocked = {"resourceVersion": node.metadata.resource_version, "annotations": {hami.LOCK: None}}
             if await self._client.patch_node(self._node_name, {"metadata": unlocked}):
                 return
+
+
+def _with_a_row_for_each_container(pod: Pod) -> Pod:
+    """The real plugin takes the next row that is not empty, so it serves a list that has been shifted left."""
+    annotations, containers = dict(pod.metadata.annotations), pod.all_containers
+    for key in (hami.ALLOCATED, hami.TO_ALLOCATE):
+        if annotations.get(key, "").count(";") < len(containers):
+            rows = iter(hami.decode_rows(annotations.get(key, ""), len(containers)))
+            annotations[key] = hami.encode_rows([next(rows) if Ask.of(each).cards else [] for each in containers])
+    return replace(pod, metadata=replace(pod.metadata, annotations=annotations))
 
 
 def _containers_to_allocate(pod: Pod) -> list[int]:
