@@ -1,0 +1,44 @@
+"""Buy one node at a time: the one whose pods are worth most for its price."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from stowage.engine.layout import Floats
+from stowage.planning.buying.order import Order
+from stowage.planning.buying.showroom import Pattern
+
+# When every pod has a shape of its own, a node is offered the first few and as many from all the rest.
+_FIRST_FEW = 24
+
+
+def greedy(order: Order) -> list[Pattern]:
+    bought: list[Pattern] = []
+    # Good value can still end in several small nodes where one large one would have been cheaper.
+    endings: list[list[Pattern]] = []
+    offers: dict[int, Pattern] = {}
+    rest, shapes = order, len(order.left)
+    while groups := rest.open_groups():
+        for group in groups:
+            # Packing largest first gives the same node again for as long as its pods last.
+            if group not in offers or (offers[group].counts(shapes) > rest.left).any():
+                offers[group] = packed(rest, group, (), rest.worth)
+        available = [offers[group] for group in groups]
+        waiting = rest.left.sum()
+        endings += [[*bought, offer] for offer in available if sum(pods for _, pods in offer.runs) == waiting]
+        bought.append(max(available, key=lambda offer: _merit(order, offer)))
+        rest = rest.after(bought[-1:])
+    return min([bought, *endings], key=order.badness)
+
+
+def packed(order: Order, group: int, proposal: Iterable[tuple[int, int]], values: Floats) -> Pattern:
+    """What the engine accepts of a proposal, and then of all other pods, the most valuable first."""
+    wanted = np.flatnonzero(order.allowed[group] & (order.left > 0))
+    shapes = wanted[np.argsort(-values[wanted], kind="stable")].tolist()
+    shortlist = shapes[:_FIRST_FEW] + shapes[_FIRST_FEW :: 1 + len(shapes) // (2 * _FIRST_FEW)]
+    return order.showroom.pack(group, (*proposal, *((shape, order.left[shape]) for shape in shortlist)), order.left)
+
+
+def _merit(order: Order, offer: Pattern) -> tuple[float, float]:
+    worth = float(sum(order.worth[shape] * pods for shape, pods in offer.runs))
+    return round(worth / float(order.showroom.prices[offer.group]), 9), worth

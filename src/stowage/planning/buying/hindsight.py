@@ -1,0 +1,59 @@
+"""Buy nothing that consolidation would undo."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from stowage.engine.cluster import Cluster
+from stowage.model.plan import Replacement
+from stowage.planning.buying.basket import Basket
+from stowage.planning.consolidation import Consolidation, utilisation
+from stowage.planning.replacement import replacements
+
+# Only the emptiest nodes are likely to go, and looking at them all would double the time of a large plan.
+_MOST_TO_DROP, _MOST_TO_REPLACE = 128, 24
+_MOST_REVISIONS = 4
+
+
+def drop_needless(basket: Basket) -> None:
+    """Do without any new node whose pods fit on the others."""
+    while [node for node in _emptiest(basket.cluster, basket.bought, _MOST_TO_DROP) if basket.give_up([node])]:
+        pass
+
+
+def forestall_replacements(basket: Basket, serving: Sequence[str]) -> None:
+    """If the next plan would replace a new node, perhaps along with old ones, buy its replacement now."""
+    groups = {group.name: group for group in basket.groups}
+    for _ in range(_MOST_REVISIONS):
+        revised = False
+        for replacement in _next_replacements(basket, serving):
+            regretted = [each.node for each in replacement.removals if each.node in basket.bought]
+            if regretted:
+                with basket.trial() as trial:
+                    basket.buy(groups[replacement.scale_up.group])
+                    if basket.give_up(regretted):
+                        trial.commit()
+                revised |= trial.committed
+        if not revised:
+            return
+        drop_needless(basket)
+
+
+def _next_replacements(basket: Basket, serving: Sequence[str]) -> list[Replacement]:
+    cluster = basket.cluster
+    grown = replace(basket.fleet, groups=tuple(replace(group, size=basket.size(group)) for group in basket.groups))
+    members = (node for node in serving if cluster.nodes[node].group)
+    candidates = [*_emptiest(cluster, basket.bought, _MOST_TO_REPLACE), *_emptiest(cluster, members, _MOST_TO_REPLACE)]
+    with cluster.trial():
+        # By then the pods that are held for these nodes will be running there.
+        for hold in [each.hold for node in candidates for each in cluster.tenants(node) if each.hold]:
+            cluster.remove(hold.id)
+            cluster.add(hold.placement)
+        consolidation = Consolidation(cluster, grown, [*serving, *basket.nodes], candidates)
+        consolidation.remove_unneeded()
+        return list(replacements(consolidation, {}))
+
+
+def _emptiest(cluster: Cluster, nodes: Iterable[str], most: int) -> list[str]:
+    used = utilisation(cluster)
+    return sorted(nodes, key=lambda node: (used[cluster.ledger.rows[node]], node))[:most]

@@ -1,0 +1,50 @@
+"""A purchase as a problem in counts: how many pods of each shape want a node, and how many nodes may be bought."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from stowage.engine.layout import Floats, Integers, Mask
+from stowage.model.snapshot import Fleet
+from stowage.planning.buying.showroom import Pattern, Showroom
+from stowage.planning.limits import TOLERANCE, caps
+
+
+class Order(NamedTuple):
+    showroom: Showroom
+    # The groups that each shape may be bought, and what one of its pods is worth.
+    allowed: Mask
+    worth: Floats
+    left: Integers
+    # For each max and each limit: how much of it a node of each group uses, and how much remains.
+    usage: Floats
+    headroom: Floats
+
+    @classmethod
+    def of(cls, showroom: Showroom, allowed: Mask, left: Integers, fleet: Fleet, added: Mapping[str, int]) -> Self:
+        groups, limits = showroom.groups, caps(fleet, added)
+        usage = [*np.eye(len(groups)), *([cap.per_node[group.name] for group in groups] for cap in limits)]
+        headroom = [group.max - group.size - added.get(group.name, 0) for group in groups]
+        remaining = np.maximum([*headroom, *(cap.most - cap.used for cap in limits)], 0.0)
+        return cls(showroom, allowed, showroom.worth(allowed), left * allowed.any(axis=0), np.array(usage), remaining)
+
+    def open_groups(self) -> list[int]:
+        """Those that can grow, and could serve a pod that is left."""
+        affordable = (self.usage <= self.headroom[:, None] + TOLERANCE).all(axis=0)
+        groups: list[int] = np.flatnonzero(affordable & self.allowed[:, self.left > 0].any(axis=1)).tolist()
+        return groups
+
+    def after(self, patterns: Sequence[Pattern]) -> Self:
+        """What remains once a node has been bought for each pattern."""
+        left, headroom = self.left.copy(), self.headroom.copy()
+        for pattern in patterns:
+            headroom -= self.usage[:, pattern.group]
+            for shape, pods in pattern.runs:
+                left[shape] -= pods
+        return self._replace(left=np.maximum(left, 0), headroom=np.maximum(headroom, 0))
+
+    def badness(self, patterns: Sequence[Pattern]) -> tuple[int, float, int]:
+        """The pods that a purchase leaves waiting, then its cost, then its number of nodes."""
+        cost = sum(self.showroom.prices[pattern.group] for pattern in patterns)
+        return int(self.after(patterns).left.sum()), round(float(cost), 9), len(patterns)

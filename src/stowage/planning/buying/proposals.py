@@ -1,0 +1,63 @@
+"""Guess the most valuable ways to pack a node: first fill single cards, then fill the node with those cards.
+
+This is arithmetic on sizes, and it may be wrong. Nothing is bought until the engine has packed it.
+"""
+
+import numpy as np
+
+from stowage.engine.layout import Floats, Integers, Mask
+from stowage.planning.buying.knapsack import best_fillings
+from stowage.planning.buying.order import Order
+from stowage.planning.buying.showroom import CARD_PARTS, CARDS, RESOURCES, Runs
+
+_MOST_SHAPES = 32
+_CARD_FILLINGS = 8
+_NODE_FILLINGS = 4
+
+
+def proposals(order: Order, group: int, values: Floats) -> list[Runs]:
+    """The pods of each card are listed together. Packed tightest first, they then never open more than that card."""
+    sizes, room = order.showroom.sizes[group], order.showroom.room[group]
+    shapes = _most_promising(order, group, values)
+    if not len(shapes):
+        return []
+    sizes, values, left = sizes[shapes], values[shapes], order.left[shapes]
+    sharing = sizes[:, CARD_PARTS].any(axis=1)
+    # A lot is what is placed as one: a pod that shares no card, or all the pods on one card.
+    alone = np.eye(len(shapes), dtype=np.int64)[~sharing]
+    together = _card_fillings(sizes, values, room, left, sharing)
+    lots = np.vstack([alone, together])
+    cards = np.concatenate([sizes[~sharing, CARDS], np.ones(len(together), np.int64)])
+    fillings = best_fillings(
+        np.column_stack([cards, lots @ sizes[:, RESOURCES], lots]),
+        lots @ values,
+        np.concatenate([[room[CARDS]], room[RESOURCES], left]),
+        np.full(len(lots), left.max()),
+        _NODE_FILLINGS,
+    )
+    runs = [tuple((int(shapes[at]), int(lot[at])) for at in np.flatnonzero(lot)) for lot in lots]
+    return [tuple(run for lot in np.flatnonzero(taken) for run in runs[lot] * taken[lot]) for taken in fillings]
+
+
+def _most_promising(order: Order, group: int, values: Floats) -> Integers:
+    """Those that ask for no cores come first, because a card whose cores are all taken lets nobody else in."""
+    sizes, room = order.showroom.sizes[group], np.maximum(order.showroom.room[group], 1)
+    wanted = np.flatnonzero(order.allowed[group] & (order.left > 0) & (values > 0))
+    shares = sizes[wanted] / room
+    shares[:, CARD_PARTS] /= room[CARDS]
+    best = wanted[np.argsort(-values[wanted] / shares.max(axis=1), kind="stable")[:_MOST_SHAPES]]
+    _, cores, _ = sizes[best, CARD_PARTS].T
+    return best[np.argsort(cores > 0, kind="stable")]
+
+
+def _card_fillings(sizes: Integers, values: Floats, room: Integers, left: Integers, sharing: Mask) -> Integers:
+    """Some that leave each of the other cards as much CPU and memory, and some that take all they want."""
+    found = np.zeros((0, len(values)), np.int64)
+    if not sharing.any():
+        return found
+    needs = np.column_stack([sizes[sharing, CARD_PARTS], sizes[sharing, RESOURCES]])
+    for cards in sorted({1, int(room[CARDS])}):
+        share = np.concatenate([room[CARD_PARTS], room[RESOURCES] // cards])
+        best = best_fillings(needs, values[sharing], share, left[sharing], _CARD_FILLINGS)
+        found = np.vstack([found, best @ np.eye(len(values), dtype=np.int64)[sharing]])
+    return np.unique(found, axis=0)
