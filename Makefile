@@ -12,7 +12,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	touch $@
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -22,3 +22,7 @@ lint: $(INSTALLED)
 
 demo: $(INSTALLED)
 	$(BIN)/stowage sandbox --demo
+
+# All of them, or those named: make bench ONLY="engine growth"
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks $(ONLY)

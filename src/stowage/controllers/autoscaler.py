@@ -135,7 +135,7 @@ class Autoscaler:
         fork, waiting = self._mirror.cluster.fork(), self._waiting()
         for pod in waiting:
             fork.remove(pod.uid)  # Those of lost nodes.
-        with metrics.PLAN_SECONDS.time():
+        with metrics.PLAN_SECONDS.time(), metrics.PLANNING.track_inprogress():
             plan = await asyncio.to_thread(decide, fork, waiting, fleet, time.time())
         self._forget_lapsed_promises(fleet)
         for scale_up in plan.scale_ups:

@@ -9,4 +9,5 @@ BIND_SECONDS = Histogram("stowage_bind_seconds", "From choosing a pod's node to 
 EVICTIONS = Counter("stowage_evictions_total", "Pods evicted", ["reason"])
 NODES_ADDED = Counter("stowage_nodes_added_total", "Nodes asked of the cloud", ["group"])
 NODES_REMOVED = Counter("stowage_nodes_removed_total", "Machines deleted", ["group"])
+PLANNING = Gauge("stowage_planning", "1 while a scaling plan is being made")
 PLAN_SECONDS = Histogram("stowage_plan_seconds", "Time to plan scaling")

@@ -55,6 +55,11 @@ class Daemon:
         self._process: subprocess.Popen[bytes] | None = None
         self._running = ExitStack()
 
+    @property
+    def pid(self) -> int:
+        assert self._process
+        return self._process.pid
+
     def start(self) -> None:
         # A group of their own also keeps Ctrl-C from the program, which must outlast its clients.
         watchdog = subprocess.Popen(_WATCHDOG, stdin=subprocess.PIPE, process_group=0)

@@ -1,0 +1,36 @@
+"""Run the benchmarks that are named, or all of them."""
+
+import asyncio
+import inspect
+import sys
+from importlib import import_module
+
+from benchmarks.measure import MissingDataError
+
+FIGURES = {
+    "packing": "packing.allocation",
+    "engine": "engine.speed",
+    "growth": "engine.growth",
+    "shapes": "engine.distinct_shapes",
+    "bind-whole": "binding.whole_cards",
+    "bind-shared": "binding.shared_cards",
+    "bind-spread": "binding.spread_and_anti_affinity",
+    "large-run": "large.run",
+    "large-plan": "large.plan",
+    "hopeless": "latency.hopeless_pods",
+    "background": "latency.background_plan",
+    "startup": "startup.commands",
+    "scaling-cost": "scaling.cost",
+    "scaling-speed": "scaling.speed",
+}
+
+if unknown := set(sys.argv[1:]) - FIGURES.keys():
+    sys.exit(f"there is no benchmark {min(unknown)}; choose from {', '.join(FIGURES)}")
+for name in sys.argv[1:] or FIGURES:
+    module, _, function = FIGURES[name].partition(".")
+    print(f"\n## {name}\n", flush=True)
+    try:
+        if inspect.iscoroutine(running := getattr(import_module(f"benchmarks.{module}"), function)()):
+            asyncio.run(running)
+    except MissingDataError as error:
+        print(f"Skipped: {error}")
