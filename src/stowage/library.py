@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 
-from stowage.engine.cluster import Cluster
 from stowage.formats.config import Config, read_config
 from stowage.formats.saved import read_objects
 from stowage.formats.snapshot import SnapshotBuilder
@@ -57,10 +56,7 @@ def explain(snapshot: Snapshot, pods: Iterable[str] = ()) -> Explanation:
             raise InputError(
                 f"there is no pod {key}.", f"did you mean {guess}?" if guess else "name it as namespace/name."
             )
-    cluster = Cluster.of(snapshot)
-    return explanation_document(
-        explain_all(cluster, snapshot.fleet, [known[key] for key in keys], snapshot.now), snapshot
-    )
+    return explanation_document(explain_all(snapshot, [known[key] for key in keys]), snapshot)
 
 
 def _read_cluster(

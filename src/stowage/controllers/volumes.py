@@ -1,11 +1,13 @@
 """Get a pod's waiting claims bound, now that its node is known."""
 
 import asyncio
+import time
 from collections.abc import Callable
 
 from stowage.controllers.mirror import Mirror
+from stowage.engine.rules.volumes import out_of_reach
 from stowage.formats import writes
-from stowage.formats.objects.storage import SELECTED_NODE, PersistentVolume, PersistentVolumeClaim
+from stowage.formats.objects.storage import PersistentVolume, PersistentVolumeClaim
 from stowage.kube import paths
 from stowage.kube.api import Api
 from stowage.model.errors import ClusterError
@@ -14,31 +16,78 @@ from stowage.model.pod import Placement
 _PATIENCE_SECONDS = 600
 _POLL_SECONDS = 0.1
 
+# Raises ClusterError if what was asked for will never come.
+Check = Callable[[], None]
+
 
 async def bind_volumes(api: Api, mirror: Mirror, placement: Placement, wanted: Callable[[], bool]) -> None:
     """Raises ClusterError if a volume cannot be had on that node."""
-    claims = mirror.cluster.surroundings.claims
-    unbound = [key for key in placement.pod.claims if key in claims and claims[key].unbound]
-    before = {key: _claim(mirror, key).metadata for key in unbound}
-    volumes = dict(placement.volumes)
-    for key, claim in before.items():
-        if key not in volumes:
-            await api.patch(
-                paths.namespaced("persistentvolumeclaims", key), writes.selected_node(claim, placement.node)
+    try:
+        volumes = dict(placement.volumes)
+        checks = {
+            key: await (
+                _reserve(api, mirror, key, volumes[key]) if key in volumes else _order(api, mirror, key, placement.node)
             )
-        elif volume := mirror.background.get(PersistentVolume, volumes[key]):
-            await api.patch(f"/api/v1/persistentvolumes/{volumes[key]}", writes.claimed_by(volume.metadata, claim))
-    for _ in range(int(_PATIENCE_SECONDS / _POLL_SECONDS)):
-        waiting = {key: now for key in unbound if (now := _claim(mirror, key)).status.phase != "Bound"}
-        if not waiting or not wanted():
+            for key in placement.pod.claims
+            if not _claim(mirror, key).spec.volume_name
+        }
+        await _until_bound(mirror, placement, checks, wanted)
+    except ClusterError:
+        mirror.settle()  # Or the next choice of node would be made without knowing why this one failed.
+        raise
+
+
+async def _order(api: Api, mirror: Mirror, key: str, node: str) -> Check:
+    """Ask the claim's provisioner for a new volume."""
+    before = _claim(mirror, key)
+    if not before.selected_node:
+        await api.patch(paths.namespaced("persistentvolumeclaims", key), writes.selected_node(before.metadata, node))
+
+    def check() -> None:
+        latest = _claim(mirror, key)
+        # The watch may not have shown our own write yet.
+        if latest.selected_node != node and (latest is not before or before.selected_node):
+            raise ClusterError(f"no volume could be made for claim {key} on {node}")
+
+    return check
+
+
+async def _reserve(api: Api, mirror: Mirror, key: str, name: str) -> Check:
+    """Point an existing volume at the claim. The volume controller does the rest."""
+    claim, before = _claim(mirror, key).metadata, mirror.background.get(PersistentVolume, name)
+
+    def check() -> None:
+        latest = mirror.background.get(PersistentVolume, name)
+        if not (latest and (latest.is_reserved_for(claim) or not latest.spec.claim_ref)):
+            raise ClusterError(f"volume {name} is no longer free for claim {key}")
+
+    check()
+    if before and not before.spec.claim_ref:
+        await api.patch(f"/api/v1/persistentvolumes/{name}", writes.claimed_by(before.metadata, claim))
+    return check
+
+
+async def _until_bound(
+    mirror: Mirror, placement: Placement, checks: dict[str, Check], wanted: Callable[[], bool]
+) -> None:
+    pod, deadline = placement.pod, time.monotonic() + _PATIENCE_SECONDS
+    while wanted():
+        claims = mirror.cluster.surroundings.claims
+        waiting = [key for key in pod.claims if key not in claims or claims[key].unbound or claims[key].problem]
+        if not waiting:
+            # A claim can be bound to a volume other than the one that we chose.
+            if distant := out_of_reach(pod, placement.node, mirror.cluster):
+                raise ClusterError(f"the volume of claim {distant[0]} cannot be used on {placement.node}")
             return
-        for key, latest in waiting.items():
-            edited = latest.metadata.resource_version != before[key].resource_version
-            # A provisioner takes the annotation off to say that it has failed.
-            if key not in volumes and edited and SELECTED_NODE not in latest.metadata.annotations:
-                raise ClusterError(f"no volume could be made for claim {key} on {placement.node}")
+        for key in waiting:
+            claim = _claim(mirror, key)
+            if claim.metadata.deletion_timestamp or claim.status.phase == "Lost":
+                raise ClusterError(f"claim {key} can no longer be used")
+            if key in checks and not claim.spec.volume_name:
+                checks[key]()
+        if time.monotonic() > deadline:
+            raise ClusterError(f"claim {waiting[0]} was not bound within {_PATIENCE_SECONDS} s")
         await asyncio.sleep(_POLL_SECONDS)
-    raise ClusterError(f"claims {', '.join(unbound)} were not bound within {_PATIENCE_SECONDS} s")
 
 
 def _claim(mirror: Mirror, key: str) -> PersistentVolumeClaim:

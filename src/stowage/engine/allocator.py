@@ -1,7 +1,7 @@
 """Choose the cards for all of a pod's containers on one node."""
 
-from collections.abc import Iterator, Sequence
-from itertools import combinations, islice
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import chain, combinations, islice
 
 from stowage.engine import kernel, layout
 from stowage.engine.cluster import Cluster
@@ -55,28 +55,42 @@ class _Search:
         return None
 
     def _choices(self, index: int, cards: layout.Records) -> Iterator[Sequence[int]]:
-        count = self._demand.devices[index].count
-        fitting = self._fitting(index, cards)
+        sets = self._sets(index, cards)
+        if (best := next(sets, None)) is None:
+            return
+        yield best
+        # Cards in the same state are interchangeable, so only one such set is worth trying.
+        tried = {self._state(best, cards)}
+        for chosen in sets:
+            self._steps_left -= 1
+            if self._steps_left < 0:
+                return
+            if (state := self._state(chosen, cards)) not in tried:
+                tried.add(state)
+                yield chosen
+
+    def _state(self, chosen: Sequence[int], cards: layout.Records) -> Hashable:
+        return tuple(sorted((self._devices[at].numa, cards[at].tobytes()) for at in chosen))
+
+    def _sets(self, index: int, cards: layout.Records) -> Iterator[Sequence[int]]:
+        """Every set of cards that could serve a request, best first."""
+        count, fitting = self._demand.devices[index].count, self._fitting(index, cards)
+        pools = self._numa_pools(fitting, count) if self._demand.wishes.same_numa else [fitting]
+        if self._order is CardOrder.TOPOLOGY:
+            return iter(_best_linked(pools, count, self._devices))
+        return chain.from_iterable(combinations(pool, count) for pool in pools)
+
+    def _numa_pools(self, fitting: list[int], count: int) -> list[list[int]]:
         pools: dict[int, list[int]] = {}
         for position in fitting:
-            numa = self._devices[position].numa if self._demand.wishes.same_numa else 0
-            pools.setdefault(numa, []).append(position)
-        if len(fitting) >= count and all(len(pool) < count for pool in pools.values()):
+            pools.setdefault(self._devices[position].numa, []).append(position)
+        if fitting and all(len(pool) < count for pool in pools.values()):
             self.closest = Reason.NUMA_NOT_FIT
-        tried: set[object] = set()
-        for pool in pools.values():
-            linked = self._order is CardOrder.TOPOLOGY
-            for chosen in _best_linked(pool, count, self._devices) if linked else combinations(pool, count):
-                self._steps_left -= 1
-                if self._steps_left < 0:
-                    return
-                if not tried:
-                    yield chosen
-                # Cards in the same state are interchangeable, so only one such set is worth trying.
-                state = tuple(sorted((self._devices[at].numa, cards[at].tobytes()) for at in chosen))
-                if tried and state not in tried:
-                    yield chosen
-                tried.add(state)
+        if not self._cluster.settings.predicting:
+            return list(pools.values())
+        # HAMi takes the first NUMA node that will do, however loaded: the lowest to pack, else the highest.
+        lowest_first = self._order is CardOrder.BINPACK and not self._demand.wishes.by_numa
+        return [pools[numa] for numa in sorted(pools, reverse=not lowest_first)]
 
     def _fitting(self, index: int, cards: layout.Records) -> list[int]:
         """The positions of the cards that could serve a request, best first."""
@@ -84,8 +98,7 @@ class _Search:
         refusals = kernel.card_refusals(cards, ask)
         if wishes.ids or wishes.not_ids:
             for position, device in enumerate(self._devices):
-                unwanted = device.id in wishes.not_ids or (wishes.ids and device.id not in wishes.ids)
-                if unwanted and not 0 < refusals[position] < Reason.CARD_UUID_MISMATCH:
+                if not wishes.accepts_id(device.id) and not 0 < refusals[position] < Reason.CARD_UUID_MISMATCH:
                     refusals[position] = Reason.CARD_UUID_MISMATCH
         fitting = [position for position, refusal in enumerate(refusals) if not refusal]
         if self._only:
@@ -100,7 +113,8 @@ class _Search:
             drops = kernel.card_drops(self._row, cards, self._cluster.ledger.stock, ask, outlook)
             return sorted(fitting, key=drops.__getitem__)
         loads = [_load(card, wishes.load_weights) for card in cards.tolist()]
-        return sorted(fitting, key=loads.__getitem__, reverse=self._order is CardOrder.BINPACK)
+        fitting.sort(key=loads.__getitem__, reverse=self._order is CardOrder.BINPACK)
+        return sorted(fitting, key=lambda at: -self._devices[at].numa) if wishes.by_numa else fitting
 
 
 def _load(card: tuple[int, ...], weights: tuple[int, int, int]) -> float:
@@ -110,16 +124,16 @@ def _load(card: tuple[int, ...], weights: tuple[int, int, int]) -> float:
     return round(sum(weight * used / total for weight, used, total in parts if total), 9)
 
 
-def _best_linked(pool: list[int], count: int, devices: tuple[Device, ...]) -> list[tuple[int, ...]]:
+def _best_linked(pools: list[list[int]], count: int, devices: tuple[Device, ...]) -> list[tuple[int, ...]]:
     """Several cards should be well linked. A single one should be the one that others will miss least."""
-    links = {position: dict(devices[position].links) for position in pool}
+    links = {position: dict(devices[position].links) for pool in pools for position in pool}
 
     def link(one: int, other: int) -> int:
         return links[one].get(devices[other].id, 0)
 
     if count == 1:
-        return sorted(combinations(pool, 1), key=lambda card: sum(link(card[0], other) for other in pool))
-    sets = islice(combinations(pool, count), _MOST_LINKED_SETS)
+        return sorted(combinations(links, 1), key=lambda card: sum(link(card[0], other) for other in links))
+    sets = islice(chain.from_iterable(combinations(pool, count) for pool in pools), _MOST_LINKED_SETS)
     return sorted(sets, key=lambda cards: -sum(link(*pair) for pair in combinations(cards, 2)))
 
 

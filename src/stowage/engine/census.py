@@ -11,10 +11,11 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from stowage.engine.card_use import CardUse, use_of
 from stowage.engine.layout import Integers
 from stowage.engine.ledger import Ledger, padded
 from stowage.engine.tenancy import Tenancy
-from stowage.model.pod import Pod
+from stowage.model.pod import Pod, Purpose
 from stowage.model.selectors import Labels, PodQuery, matches
 from stowage.model.shape import HostPort, PeerTerm
 from stowage.model.surroundings import Surroundings
@@ -27,8 +28,23 @@ _ANY = ("", "")
 
 class Counted(Enum):
     ALL = auto()
+    # Not those that are terminating.
     STAYING = auto()
+    # Nor those that wait for a preemption.
+    SETTLED = auto()
+    # Not those for which room is only held.
     CERTAIN = auto()
+
+    def includes(self, tenancy: Tenancy) -> bool:
+        if self is Counted.ALL:
+            return True
+        if self is Counted.CERTAIN:
+            return not tenancy.tentative
+        return not (tenancy.placement.pod.terminating or (self is Counted.SETTLED and _is_nominee(tenancy)))
+
+
+def _is_nominee(tenancy: Tenancy) -> bool:
+    return tenancy.hold is not None and tenancy.hold.purpose is Purpose.NOMINATION
 
 
 Question = tuple[tuple[PodQuery, ...], Counted]
@@ -93,11 +109,11 @@ class Census:
         # The rows on which each claim is used, and the unclaimed volumes that have been chosen for one.
         self.claims: defaultdict[str, Counter[int]] = defaultdict(Counter)
         self.volumes: Counter[tuple[str, str]] = Counter()
-        # Memory and cores held on shared cards, by namespace.
-        self.card_memory: Counter[str] = Counter()
-        self.card_cores: Counter[str] = Counter()
         self.priorities: Counter[int] = Counter()
-        self._attached: dict[str, Tally] = {}
+        self.nominees = 0
+        self._card_use: dict[str, CardUse] = {}
+        self._attachments: set[tuple[str, str]] = set()
+        self._unattached: dict[str, Tally] = {}
         self._terms: dict[PeerTerm, Tally] = {}
         self._terms_by_label: _ByLabel[PeerTerm] = _ByLabel()
         self._answers: dict[Question, Tally] = {}
@@ -107,26 +123,33 @@ class Census:
     def set_surroundings(self, surroundings: Surroundings) -> None:
         if surroundings.namespaces != self._surroundings.namespaces:
             self._answers, self._questions_by_label = {}, _ByLabel()
-        self._attached = {}
+        self._unattached = {}
+        self._attachments = {(each.claim, each.node) for each in surroundings.attachments}
         self._surroundings = surroundings
 
-    def attached(self, driver: str) -> Tally:
-        """How many distinct volumes of a storage driver each node has."""
-        if driver not in self._attached:
-            tally = self._attached[driver] = Tally(self._ledger)
+    def card_use(self, namespace: str) -> CardUse:
+        if namespace not in self._card_use:
+            self._card_use[namespace] = CardUse()
+            for tenancy in self._tenancies.values():
+                if tenancy.loads and tenancy.placement.pod.namespace == namespace:
+                    self._count_card_use(self._ledger.rows[tenancy.placement.node], tenancy, 1)
+        return self._card_use[namespace]
+
+    def is_attached(self, claim: str, row: int) -> bool:
+        return (claim, self._ledger[row].name) in self._attachments
+
+    def unattached(self, driver: str) -> Tally:
+        """How many distinct volumes of a storage driver each node's pods need, and have no attachment for yet."""
+        if driver not in self._unattached:
+            tally = self._unattached[driver] = Tally(self._ledger)
             for claim, rows in self.claims.items():
-                if self._driver_of(claim) == driver:
-                    for row in rows:
-                        tally.add(row, 1)
-        return self._attached[driver]
+                for row in rows if self._driver_of(claim) == driver else ():
+                    tally.add(row, not self.is_attached(claim, row))
+        return self._unattached[driver]
 
     def selects(self, query: PodQuery, pod: Pod) -> bool:
         return matches(query.selector, pod.labels) and (
-            pod.namespace in query.namespaces
-            or matches(
-                query.namespace_selector,
-                self._surroundings.namespaces.get(pod.namespace) or {"kubernetes.io/metadata.name": pod.namespace},
-            )
+            pod.namespace in query.namespaces or matches(query.namespace_selector, self._labels_of(pod.namespace))
         )
 
     def matching(self, queries: tuple[PodQuery, ...], counted: Counted) -> Tally:
@@ -138,6 +161,9 @@ class Census:
         self._answers[question] = tally  # Last, as the most recently used.
         return tally
 
+    def selected(self, query: PodQuery) -> Iterator[Tenancy]:
+        return (tenancy for tenancy in self._candidates(query) if self.selects(query, tenancy.placement.pod))
+
     def terms_about(self, pod: Pod) -> list[tuple[PeerTerm, Tally]]:
         """The affinity terms of placed pods that select this one, and where their owners are."""
         near = self._terms_by_label.near(pod.labels)
@@ -146,10 +172,10 @@ class Census:
     def count(self, row: int, tenancy: Tenancy, sign: int) -> None:
         pod = tenancy.placement.pod
         _bump(self.priorities, pod.priority, sign)
-        if tenancy.loads and self._ledger[row].devices[0].shared:
-            for load in tenancy.loads:
-                _bump(self.card_memory, pod.namespace, sign * load.memory)
-                _bump(self.card_cores, pod.namespace, sign * load.cores)
+        if _is_nominee(tenancy):
+            self.nominees += sign
+        if pod.namespace in self._card_use:
+            self._count_card_use(row, tenancy, sign)
         for port in pod.shape.constraints.host_ports:
             self._add(self.ports, port, row, sign)
         for term in pod.shape.constraints.peers:
@@ -169,12 +195,21 @@ class Census:
                 if not tenants[value]:
                     del tenants[value]
 
+    def _labels_of(self, namespace: str) -> Labels:
+        # The API server gives every namespace this label, but a file may lack it, or the whole namespace.
+        return {"kubernetes.io/metadata.name": namespace, **self._surroundings.namespaces.get(namespace, {})}
+
+    def _count_card_use(self, row: int, tenancy: Tenancy, sign: int) -> None:
+        if tenancy.loads and self._ledger[row].devices[0].shared:
+            namespace = tenancy.placement.pod.namespace
+            self._card_use[namespace] = self._card_use[namespace].plus(use_of(tenancy), sign)
+
     def _count_claim(self, claim: str, row: int, sign: int) -> None:
         users = self.claims[claim]
         before = len(users)
         _bump(users, row, sign)
-        if attached := self._attached.get(self._driver_of(claim)):
-            attached.add(row, len(users) - before)
+        if (unattached := self._unattached.get(self._driver_of(claim))) and not self.is_attached(claim, row):
+            unattached.add(row, len(users) - before)
         if not users:
             del self.claims[claim]
 
@@ -193,10 +228,7 @@ class Census:
 
     def _answers_to(self, question: Question, tenancy: Tenancy) -> bool:
         queries, counted = question
-        pod = tenancy.placement.pod
-        if (counted is Counted.STAYING and pod.terminating) or (counted is Counted.CERTAIN and tenancy.tentative):
-            return False
-        return all(self.selects(query, pod) for query in queries)
+        return counted.includes(tenancy) and all(self.selects(query, tenancy.placement.pod) for query in queries)
 
     def _start_tracking(self, question: Question) -> Tally:
         if len(self._answers) >= _MOST_TRACKED:
@@ -228,10 +260,10 @@ class Census:
     def fork(self, ledger: Ledger, tenancies: Mapping[str, Tenancy]) -> "Census":
         """A copy of what is counted always. What is counted on request will be counted again."""
         twin = Census(ledger, tenancies)
-        twin._surroundings = self._surroundings
+        twin._surroundings, twin._attachments = self._surroundings, self._attachments
         twin.claims.update({claim: rows.copy() for claim, rows in self.claims.items()})
         twin.volumes, twin.priorities = self.volumes.copy(), self.priorities.copy()
-        twin.card_memory, twin.card_cores = self.card_memory.copy(), self.card_cores.copy()
+        twin.nominees, twin._card_use = self.nominees, self._card_use.copy()
         twin.ports = {port: tally.fork(ledger) for port, tally in self.ports.items()}
         twin._terms = {term: tally.fork(ledger) for term, tally in self._terms.items()}
         for term in twin._terms:

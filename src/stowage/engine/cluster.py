@@ -10,6 +10,7 @@ from typing import Self
 
 from stowage.engine.attributes import Attributes
 from stowage.engine.census import Census
+from stowage.engine.evictables import Columns, Evictables
 from stowage.engine.ledger import Ledger
 from stowage.engine.mix import Mix
 from stowage.engine.surveys import Surveys
@@ -48,6 +49,7 @@ class Cluster:
         self._allowance: dict[str, int] = {}
         self._undo: list[Callable[[], object]] | None = None
         self.census = Census(self.ledger, self._tenancies)
+        self.evictables = Evictables()
         self._start_caches()
 
     @classmethod
@@ -76,6 +78,7 @@ class Cluster:
         twin._by_claimant = defaultdict(set, {who: ids.copy() for who, ids in self._by_claimant.items()})
         twin._undo = None
         twin.census = self.census.fork(twin.ledger, twin._tenancies)
+        twin.evictables = self.evictables.fork()
         twin._start_caches()
         return twin
 
@@ -111,6 +114,13 @@ class Cluster:
 
     def budgets_over(self, pod: Pod) -> list[Budget]:
         return [each for each in self._budgets.get(pod.namespace, ()) if matches(each.selector, pod.labels)]
+
+    def allowance(self, budget: str) -> int:
+        return self._allowance[budget]
+
+    def evictable_columns(self) -> Columns:
+        budgets = (budget for namespace in self._budgets.values() for budget in namespace)
+        return self.evictables.up_to_date(self.ledger, self.tenants, budgets, self.budgets_over)
 
     def spent_budget(self, pod: Pod) -> Budget | None:
         """A budget that evicting the pod would break."""

@@ -9,6 +9,7 @@ from stowage.engine.allocator import allocate
 from stowage.engine.cluster import Cluster
 from stowage.engine.layout import Floats, Mask, Refusals
 from stowage.engine.rules import LABEL_RULES, NEIGHBOUR_RULES
+from stowage.engine.rules.named_cards import without_named_cards
 from stowage.engine.rules.rule import first_of, refuse
 from stowage.engine.rules.volumes import choose_volumes
 from stowage.engine.scores import PREFERENCES
@@ -88,9 +89,9 @@ def scores(cluster: Cluster, pod: Pod, feasible: Mask) -> dict[str, Floats]:
     return dict(_weighted(cluster, _survey(cluster, pod, tightest=False), _preferences(cluster, pod), feasible))
 
 
-def could_ever_fit(cluster: Cluster, pod: Pod) -> Mask:
-    """The nodes that evicting every pod might make room on."""
-    return np.equal(_label_refusals(cluster, pod), 0) & cluster.surveys.fits_if_empty(pod.shape.demand)
+def obstacles(cluster: Cluster, pod: Pod) -> Refusals:
+    """Every node's first reason to refuse the pod, other than a lack of room."""
+    return _rule_refusals(cluster, pod)
 
 
 def expect(cluster: Cluster) -> None:
@@ -110,7 +111,8 @@ def _label_refusals(cluster: Cluster, pod: Pod) -> Refusals:
                 refusals = first_of(refusals, more)
         return refusals
 
-    return cluster.attributes.cached(pod.shape.constraints, compute)
+    refusals, ids = cluster.attributes.cached(pod.shape.constraints, compute), pod.shape.demand.wishes.ids
+    return first_of(refusals, without_named_cards(ids, cluster)) if ids else refusals
 
 
 def _rule_refusals(cluster: Cluster, pod: Pod) -> Refusals:

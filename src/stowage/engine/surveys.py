@@ -60,11 +60,8 @@ class Surveys:
         ask = self.translator.needs(demand).largest
         return kernel.node_refusal(row, self._ledger.stock, ask)
 
-    def fits_if_empty(self, demand: Demand) -> layout.Mask:
-        """The nodes that would have room with no pods on them."""
-        ledger, ask = self._ledger, self.translator.needs(demand).largest
-        cards, empty = ledger.cards.copy(), Survey(np.zeros(len(ledger), layout.FINDING))
-        cards["used_memory"] = cards["used_cores"] = cards["tenants"] = 0
-        stock = layout.Stock(ledger.nodes, ledger.allocatable, cards)
-        kernel.survey(empty.findings, kernel.BINPACK, stock, ask, self.outlook())
-        return ~empty.refusals.astype(np.bool_)
+    def fits_in(self, stock: layout.Stock, demand: Demand) -> layout.Mask:
+        """The nodes that would have room if this were their stock."""
+        ask, supposed = self.translator.needs(demand).largest, Survey(np.zeros(len(stock.nodes), layout.FINDING))
+        kernel.survey(supposed.findings, kernel.BINPACK, stock, ask, self.outlook())
+        return ~supposed.refusals.astype(np.bool_)

@@ -31,6 +31,8 @@ class Pod(Value, frozen=True):
     owner: str = ""
     # Its persistent volume claims, as `namespace/name`.
     claims: tuple[str, ...] = ()
+    # Those of them that are made for it, and that it must therefore own.
+    ephemeral_claims: tuple[str, ...] = ()
     gated: bool = False
     terminating: bool = False
     # It exists because its node does, so it neither keeps the node nor moves off it.

@@ -68,7 +68,7 @@ class Reason(IntEnum):
 
     @property
     def eviction_can_help(self) -> bool:
-        return Change.POD_LEFT in self.cured_by
+        return Change.POD_LEFT in self.cured_by and self is not Reason.POD_AFFINITY_MISMATCH
 
 
 _ROOM = Change.NODE | Change.POD_LEFT

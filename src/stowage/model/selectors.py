@@ -1,5 +1,6 @@
 """Ways of choosing nodes and pods by their labels and taints."""
 
+import re
 from collections.abc import Mapping
 from typing import Literal
 
@@ -11,6 +12,9 @@ Operator = Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
 # Not a valid label key, so it can stand for the node's name without hiding a real label.
 NODE_NAME = "(name)"
 HOSTNAME = "kubernetes.io/hostname"
+
+# Python would also read 1_000, which is a valid label value.
+_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 
 
 class Requirement(Key, frozen=True):
@@ -28,10 +32,9 @@ class Requirement(Key, frozen=True):
                 return value is not None
             case "DoesNotExist":
                 return value is None
-        try:
-            excess = int(value or "") - int(self.values[0])
-        except (ValueError, IndexError):
+        if len(self.values) != 1 or not (_INTEGER.fullmatch(value or "") and _INTEGER.fullmatch(self.values[0])):
             return False
+        excess = int(value or "") - int(self.values[0])
         return excess > 0 if self.operator == "Gt" else excess < 0
 
     def __str__(self) -> str:

@@ -24,6 +24,8 @@ class DeviceRequest(Key, frozen=True):
     memory_percent: int = 0
     cores: int = 0
     transient: bool = False
+    # The node resource that counts its cards too, if any does.
+    resource: str = ""
 
     @property
     def whole(self) -> bool:
@@ -52,6 +54,11 @@ class CardWishes(Key, frozen=True):
     order: CardOrder | None = None
     # The weights of shares, cores and memory in a card's load.
     load_weights: tuple[int, int, int] = (1, 1, 1)
+    # The highest NUMA node comes first, and `order` holds only within each.
+    by_numa: bool = False
+
+    def accepts_id(self, id_: str) -> bool:
+        return id_ not in self.not_ids and (not self.ids or id_ in self.ids)
 
 
 class Policy(StrEnum):

@@ -26,6 +26,19 @@ class Claim(Value, frozen=True):
     candidates: tuple[Volume, ...] = ()
     driver: str = ""
     single_pod: bool = False
+    # The UID of its controller.
+    owner: str = ""
+    # The nodes for which its provisioner has failed to make a volume.
+    failed_on: tuple[str, ...] = ()
+
+
+class Attachment(Value, frozen=True):
+    """A volume that is attached to a node. It can outlast its pod, and even its claim."""
+
+    node: str
+    driver: str
+    name: str
+    claim: str = ""
 
 
 class Quota(Value, frozen=True):
@@ -40,3 +53,4 @@ class Surroundings(Value, frozen=True):
     # By `namespace/name`.
     claims: Mapping[str, Claim] = {}
     quotas: Mapping[str, Quota] = {}
+    attachments: frozenset[Attachment] = frozenset()

@@ -9,42 +9,51 @@ from stowage.engine import fit
 from stowage.engine.cluster import Cluster
 from stowage.engine.diagnosis import diagnose, rows_by_name
 from stowage.model.plan import Explanation
-from stowage.model.pod import Pod
-from stowage.model.snapshot import Fleet
+from stowage.model.pod import Pod, Purpose, Unit
+from stowage.model.snapshot import Fleet, Snapshot
+from stowage.planning.displace import release
 from stowage.planning.pipeline import why_not_bought
+from stowage.planning.preempt import awaiting, renominate
 from stowage.planning.scale_up import prospects
-from stowage.planning.schedule import likeness
+from stowage.planning.schedule import likeness, place_unit
 from stowage.planning.suggest import suggestions
 
 _BEST_FEW = 3
 
 
-def explain_all(cluster: Cluster, fleet: Fleet, pods: Iterable[Pod], now: float) -> Iterator[Explanation]:
+def explain_all(snapshot: Snapshot, pods: Iterable[Pod]) -> Iterator[Explanation]:
+    cluster = Cluster.of(snapshot)
     fit.expect(cluster)
+    for nominee in sorted((pod for pod in snapshot.pending if pod.nominated), key=lambda pod: pod.queue_order):
+        renominate(cluster, nominee, snapshot.now)
     known: dict[Hashable, Explanation] = {}
     for pod in pods:
-        key = pod.uid if cluster.placement(pod.uid) or cluster.holds_for(pod) or pod.nominated else likeness(pod)
+        key = pod.uid if cluster.placement(pod.uid) or cluster.holds_for(pod) else likeness(pod)
         if key not in known:
-            known[key] = _explain(cluster, fleet, pod, now)
+            with cluster.trial():
+                known[key] = _explain(cluster, snapshot.fleet, pod, snapshot.now)
         yield replace(known[key], pod=pod)
 
 
 def _explain(cluster: Cluster, fleet: Fleet, pod: Pod, now: float) -> Explanation:
-    with cluster.trial():
-        # The room that it has, or that is kept for it, is no obstacle to it.
-        cluster.remove(pod.uid)
-        for hold in cluster.holds_for(pod)[:1]:
-            cluster.remove(hold.id)
-        refusal = diagnose(cluster, pod)
-        if not pod.gated and (chosen := fit.choose(cluster, pod)):
-            feasible, scores = _ranked(cluster, pod, chosen.node)
-            message = f"It fits on {len(feasible)} of {len(cluster.nodes)} nodes, and would go to {chosen.node}."
-            return Explanation(pod, feasible, scores, replace(refusal, message=message), (), ())
-        groups = () if pod.gated or pod.unsupported else tuple(prospects(cluster, fleet, pod))
-        message = f"{refusal.message} {why_not_bought(cluster, fleet, pod)}".rstrip()
-        return Explanation(
-            pod, (), {}, replace(refusal, message=message), groups, suggestions(cluster, fleet, pod, groups, now)
-        )
+    # The room that it has, or that is kept for it, is no obstacle to it.
+    running = cluster.placement(pod.uid)
+    cluster.remove(pod.uid)
+    if not pod.gated and (placed := place_unit(cluster, Unit((pod,)))):
+        cluster.remove(Purpose.BIND.hold_id(pod.uid))
+        feasible, scores = _ranked(cluster, pod, placed[0].node)
+        outlook = f"is on {running.node}" if running else f"would go to {placed[0].node}"
+        message = f"It fits on {len(feasible)} of {len(cluster.nodes)} nodes, and {outlook}."
+        return Explanation(pod, feasible, scores, replace(diagnose(cluster, pod), message=message), (), ())
+    nomination = cluster.holds.get(Purpose.NOMINATION.hold_id(pod.uid))
+    release(cluster, cluster.holds_for(pod)[:1])
+    refusal = diagnose(cluster, pod)
+    if nomination:
+        return Explanation(pod, (), {}, replace(refusal, message=awaiting(nomination.placement.node)), (), ())
+    groups = () if pod.gated or pod.unsupported else tuple(prospects(cluster, fleet, pod))
+    message = f"{refusal.message} {why_not_bought(cluster, fleet, pod)}".rstrip()
+    advice = suggestions(cluster, fleet, pod, groups, now)
+    return Explanation(pod, (), {}, replace(refusal, message=message), groups, advice)
 
 
 def _ranked(cluster: Cluster, pod: Pod, chosen: str) -> tuple[tuple[str, ...], dict[str, dict[str, float]]]:

@@ -7,8 +7,10 @@ from msgspec.structs import replace
 
 from stowage.engine import fit
 from stowage.engine.cluster import Cluster
+from stowage.engine.rules.volumes import untried_nodes
 from stowage.model.plan import Preemption
 from stowage.model.pod import Hold, Placement, Pod, Purpose, Unit
+from stowage.planning.displace import displace_holds
 from stowage.planning.preempt import preempt, renominate
 
 
@@ -30,12 +32,30 @@ def schedule(cluster: Cluster, units: Sequence[Unit], now: float) -> Outcome:
     for nominee in (pod for unit in units for pod in unit.pods if pod.nominated):
         renominate(cluster, nominee, now)
     outcome = Outcome()
+    while units:
+        placed_before = len(outcome.placed)
+        refused = _offer_each(cluster, units, now, outcome)
+        # A pod may have been waiting for peers that came after it in the queue.
+        again = len(outcome.placed) > placed_before
+        units = [unit for unit in refused if again and _awaits_peers(unit)]
+        outcome.unplaced += [pod for unit in refused if not (again and _awaits_peers(unit)) for pod in unit.pods]
+    return outcome
+
+
+def _awaits_peers(unit: Unit) -> bool:
+    constraints = unit.pods[0].shape.constraints
+    return bool(constraints.spreads) or any(not term.repels for term in constraints.peers)
+
+
+def _offer_each(cluster: Cluster, units: Sequence[Unit], now: float, outcome: Outcome) -> list[Unit]:
+    """Returns the units that got nothing."""
+    refused = []
     # Until something changes, what failed for one pod will fail for its twins.
     hopeless: set[Hashable] = set()
     for unit in units:
         first = unit.pods[0]
-        if first.gated or (likeness(first) in hopeless and not cluster.holds_for(first)):
-            outcome.unplaced += unit.pods
+        if first.gated or (hopeless and likeness(first) in hopeless and not cluster.holds_for(first)):
+            refused.append(unit)
         elif placed := place_unit(cluster, unit):
             outcome.placed += placed
             outcome.unplaced += [pod for pod in unit.pods if all(each.pod is not pod for each in placed)]
@@ -44,10 +64,10 @@ def schedule(cluster: Cluster, units: Sequence[Unit], now: float) -> Outcome:
             outcome.preemptions.append(preemption)
             hopeless.clear()
         else:
-            outcome.unplaced += unit.pods
-            if len(unit.pods) == 1:
+            refused.append(unit)
+            if len(unit.pods) == 1 and not cluster.holds_for(first):
                 hopeless.add(likeness(first))
-    return outcome
+    return refused
 
 
 def likeness(pod: Pod) -> Hashable:
@@ -67,7 +87,7 @@ def place_unit(cluster: Cluster, unit: Unit) -> list[Placement]:
 
 
 def _place(cluster: Cluster, pod: Pod) -> Placement | None:
-    placement = _claim(cluster, pod) or fit.choose(cluster, pod) or _displace_holds(cluster, pod)
+    placement = _claim(cluster, pod) or _choose(cluster, pod) or displace_holds(cluster, pod)
     if placement:
         for hold in cluster.holds_for(pod):
             if hold.claimant == pod.uid:
@@ -88,22 +108,7 @@ def _claim(cluster: Cluster, pod: Pod) -> Placement | None:
     return None
 
 
-def _displace_holds(cluster: Cluster, pod: Pod) -> Placement | None:
-    """Take room that is only held for less important pods. Those holds that no longer fit lapse."""
-    if min(cluster.census.priorities, default=pod.priority) >= pod.priority:
-        return None
-    lesser = [
-        hold
-        for hold in cluster.holds.values()
-        if hold.purpose is not Purpose.BIND and hold.placement.pod.priority < pod.priority
-    ]
-    with cluster.trial():
-        for hold in lesser:
-            cluster.remove(hold.id)
-        placement = fit.choose(cluster, pod) if lesser else None
-    if placement:
-        rivals = [hold for hold in lesser if hold.placement.node == placement.node]
-        for hold in sorted(rivals, key=lambda hold: hold.placement.pod.queue_order, reverse=True):
-            if not fit.confirm(cluster, placement):
-                cluster.remove(hold.id)
-    return placement if placement and fit.confirm(cluster, placement) else None
+def _choose(cluster: Cluster, pod: Pod) -> Placement | None:
+    """The best node is the same every time, so one on which a volume could not be made has to be passed over."""
+    untried = untried_nodes(pod, cluster) if pod.claims else None
+    return (None if untried is None else fit.choose(cluster, pod, untried)) or fit.choose(cluster, pod)

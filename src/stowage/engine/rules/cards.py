@@ -2,22 +2,22 @@ import numpy as np
 
 from stowage.engine.asks import size_of
 from stowage.engine.cluster import Cluster
-from stowage.engine.layout import Integers
+from stowage.engine.layout import Integers, Mask
 from stowage.engine.rules.rule import listing
 from stowage.model.pod import Pod
 from stowage.model.reason import Reason
 from stowage.model.shape import DeviceRequest
 
 _PLAIN_WORDS = {
-    Reason.CARDS_NOT_REGISTERED: "its device plugin has not registered its cards yet",
-    Reason.CARD_NOT_HEALTH: "its cards are unhealthy",
-    Reason.CARD_CORDONED: "its cards are cordoned",
-    Reason.CARD_UUID_MISMATCH: "the pod's card UUID filter leaves too few cards",
-    Reason.CARD_NOT_SHARED: "its device plugin only hands out whole cards, of its own choosing",
+    Reason.CARDS_NOT_REGISTERED: "the device plugin has not registered the cards yet",
+    Reason.CARD_NOT_HEALTH: "needs {cards}, and too few are healthy",
+    Reason.CARD_CORDONED: "needs {cards}, and too few are not cordoned",
+    Reason.CARD_UUID_MISMATCH: "needs {cards}, and too few pass the pod's UUID filter",
+    Reason.CARD_NOT_SHARED: "the device plugin only hands out whole cards, of its own choosing",
     Reason.CARD_IN_USE: "needs {cards}, and too few are free",
     Reason.CARD_TIME_SLICING_EXHAUSTED: "needs a share of {cards}, and too few have one left",
     Reason.EXCLUSIVE_DEVICE_ALLOCATE_CONFLICT: "needs {cards} to itself, and too few are idle",
-    Reason.CARD_COMPUTE_UNITS_EXHAUSTED: "other pods have reserved all the cores of its cards",
+    Reason.CARD_COMPUTE_UNITS_EXHAUSTED: "needs {cards}, and too few have any cores that are not reserved",
     Reason.NUMA_NOT_FIT: "needs {cards} on one NUMA node",
 }
 
@@ -28,34 +28,61 @@ class Cards:
     reasons = tuple(Reason(code) for code in range(Reason.CARDS_NOT_REGISTERED, Reason.NUMA_NOT_FIT + 1))
 
     def describe(self, reason: Reason, pod: Pod, rows: Integers, cluster: Cluster) -> str:
-        ledger, requests = cluster.ledger, pod.shape.demand.devices
-        request = max(requests, key=size_of)
-        cards = "one card" if request.count == 1 else f"{request.count} cards"
+        request = max(pod.shape.demand.devices, key=size_of)
         if reason in _PLAIN_WORDS:
-            return _PLAIN_WORDS[reason].format(cards=cards)
-        if reason is Reason.NODE_INSUFFICIENT_DEVICE:
-            most = int(ledger.nodes["cards"][rows].max())
-            return f"needs {cards}; the most on one node is {most}" if most else "no GPUs"
+            return _PLAIN_WORDS[reason].format(cards=_cards(request))
+        if reason in (Reason.CARD_INSUFFICIENT_MEMORY, Reason.CARD_INSUFFICIENT_CORE):
+            return _shortfall("cores" if reason is Reason.CARD_INSUFFICIENT_CORE else "memory", pod, rows, cluster)
+        nodes = [cluster.ledger[row].devices for row in rows.tolist()]
         if reason is Reason.CARD_TYPE_MISMATCH:
-            models = {card.model or "an unknown model" for row in rows for card in ledger[row].devices}
+            models = {card.model or "an unknown model" for cards in nodes for card in cards}
             return f"the pod's card type or mode filter excludes {listing(models)}"
-        where = "on one card" if request.count == 1 else f"on each of {cards}"
-        if reason is Reason.CARD_INSUFFICIENT_CORE:
-            most, node = _most_free("cores", request, pod, rows, cluster)
-            wanted, free = f"{request.cores}% of the cores", f"{most}%"
-        else:
-            most, node = _most_free("memory", request, pod, rows, cluster)
-            share = "all" if request.memory_percent == 100 else f"{request.memory_percent}% of"
-            wanted = f"{request.memory_mib} MiB" if request.memory_mib else f"{share} the memory"
-            free = f"{most}" if request.memory_mib else f"{most} MiB"
-        others = ", beside what its other containers need" if len(requests) > 1 else ""
-        return f"needs {wanted} {where}{others}; the most free is {free}, on {node}"
+        if most := max(sum(card.vendor == request.vendor for card in cards) for cards in nodes):
+            return f"needs {_cards(request)}; the most on one node is {most}"
+        others = {card.vendor for cards in nodes for card in cards}
+        return f"no GPUs but {listing(others)} cards" if others else "no GPUs"
 
 
-def _most_free(part: str, request: DeviceRequest, pod: Pod, rows: Integers, cluster: Cluster) -> tuple[int, str]:
-    """The most memory or cores that any of the nodes has free on as many usable cards as are asked for."""
-    cards = cluster.ledger.cards[rows]
+def _cards(request: DeviceRequest) -> str:
+    return "one card" if request.count == 1 else f"{request.count} cards"
+
+
+def _shortfall(part: str, pod: Pod, rows: Integers, cluster: Cluster) -> str:
+    """Name the container that has too little even alone or, if there is none, what they need together."""
+    demand, cards = pod.shape.demand, cluster.ledger.cards[rows]
+    usable = _usable(pod, rows, cluster)
+    free = np.maximum(cards[part] - cards[f"used_{part}"], 0) * usable
+
+    def most_free(count: int) -> str:
+        amounts = np.sort(free)[:, -count]
+        unit = "%" if part == "cores" else "" if all(each.memory_mib for each in demand.devices) else " MiB"
+        return f"the most free is {amounts.max()}{unit}, on {cluster.ledger[rows[amounts.argmax()]].name}"
+
+    for request in demand.devices:
+        asked = request.cores if part == "cores" else request.memory_mib + cards[part] * request.memory_percent // 100
+        if len(demand.devices) == 1 or ((usable & (free >= asked)).sum(axis=1) < request.count).all():
+            who = f"container {request.container} " if len(demand.devices) > 1 else ""
+            return f"{who}needs {_wanted(part, request)}; {most_free(request.count)}"
+    together = " and ".join(_wanted(part, request) for request in demand.devices if not request.transient)
+    return f"its containers need {together}, all at once; {most_free(1)}"
+
+
+def _usable(pod: Pod, rows: Integers, cluster: Cluster) -> Mask:
+    """The nodes' cards that the pod accepts, and that have a share left."""
+    cards, wishes = cluster.ledger.cards[rows], pod.shape.demand.wishes
     kinds = cluster.surveys.translator.needs(pod.shape.demand).largest.kinds
-    usable = (kinds[cards["kind"]] == 0) & (cards["tenants"] < cards["shares"])
-    free = np.sort(np.maximum(cards[part] - cards[f"used_{part}"], 0) * usable)[:, -request.count]
-    return int(free.max()), cluster.ledger[rows[free.argmax()]].name
+    usable: Mask = (kinds[cards["kind"]] == 0) & (cards["tenants"] < cards["shares"])
+    for index, row in enumerate(rows.tolist() if wishes.ids or wishes.not_ids else ()):
+        for position, card in enumerate(cluster.ledger[row].devices):
+            usable[index, position] &= wishes.accepts_id(card.id)
+    return usable
+
+
+def _wanted(part: str, request: DeviceRequest) -> str:
+    where = "on one card" if request.count == 1 else f"on each of {request.count} cards"
+    if part == "cores":
+        return f"{request.cores}% of the cores {where}"
+    if request.memory_mib:
+        return f"{request.memory_mib} MiB {where}"
+    share = "all" if request.memory_percent == 100 else f"{request.memory_percent}% of"
+    return f"{share} the memory {where}"

@@ -4,7 +4,7 @@ import numpy as np
 
 from stowage.engine.cluster import Cluster
 from stowage.engine.layout import Floats, Integers, Mask
-from stowage.model.selectors import PodQuery
+from stowage.model.selectors import NOTHING, PodQuery
 
 
 def has_key(key: str, cluster: Cluster) -> Mask:
@@ -20,4 +20,6 @@ def in_domain(counts: Integers, key: str, cluster: Cluster) -> Floats:
 
 
 def naming(query: PodQuery) -> str:
+    if NOTHING[0] in query.selector:
+        return "a missing labelSelector"
     return ",".join(map(str, query.selector)) or "any labels"

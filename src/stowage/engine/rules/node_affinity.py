@@ -3,6 +3,7 @@ from stowage.engine.layout import Integers, Refusals
 from stowage.engine.rules.rule import listing, refuse
 from stowage.model.pod import Pod
 from stowage.model.reason import Reason
+from stowage.model.selectors import NOTHING
 
 
 class NodeAffinity:
@@ -17,7 +18,8 @@ class NodeAffinity:
         unmet = {
             requirement
             for selector in pod.shape.constraints.nodes
+            if NOTHING[0] not in selector
             for requirement in selector
             if not cluster.attributes.matching(((requirement,),))[rows].all()
         }
-        return f"node selector or affinity needs {listing(unmet)}" if unmet else "node affinity matches no node"
+        return f"needs a node with {listing(unmet)}" if unmet else "an empty node affinity term matches no node"

@@ -20,7 +20,9 @@ class PodAffinity:
     def refusals(self, pod: Pod, cluster: Cluster) -> Refusals | None:
         refusals = None
         if needed := _needed(pod):
-            refusals = refuse(~_near_all(needed, pod, cluster), Reason.POD_AFFINITY_MISMATCH)
+            # Pods for which room is held may come or not, and the node must be right either way.
+            near = _near_all(needed, pod, cluster, Counted.CERTAIN) & _near_all(needed, pod, cluster, Counted.ALL)
+            refusals = refuse(~near, Reason.POD_AFFINITY_MISMATCH)
         for _, barred in _conflicts(pod, cluster):
             refusals = first_of(refusals, refuse(barred, Reason.POD_ANTI_AFFINITY_CONFLICT))
         return refusals
@@ -30,17 +32,17 @@ class PodAffinity:
             return "needs " + listing({_in_words(term) for term in _needed(pod)})
         terms = {term for term, barred in _conflicts(pod, cluster) if barred[rows].any()}
         if own := terms.intersection(pod.shape.constraints.peers):
-            return "anti-affinity with " + listing({_in_words(term) for term in own})
-        return "another pod's anti-affinity refuses " + listing({_in_words(term) for term in terms})
+            return "anti-affinity forbids " + listing({_in_words(term) for term in own})
+        return "another pod's anti-affinity forbids " + listing({_in_words(term) for term in terms})
 
 
 def _needed(pod: Pod) -> list[PeerTerm]:
     return [term for term in pod.shape.constraints.peers if not term.weight and not term.repels]
 
 
-def _near_all(terms: list[PeerTerm], pod: Pod, cluster: Cluster) -> Mask:
+def _near_all(terms: list[PeerTerm], pod: Pod, cluster: Cluster, counted: Counted) -> Mask:
     # As in kube-scheduler, a pod counts only if it matches every term.
-    peers = cluster.census.matching(tuple(term.pods for term in terms), Counted.CERTAIN).counts
+    peers = cluster.census.matching(tuple(term.pods for term in terms), counted).counts
     near = np.array([in_domain(peers, term.topology_key, cluster) > 0 for term in terms])
     if not near.any() and all(cluster.census.selects(term.pods, pod) for term in terms):
         # The first of a set of pods that need each other has to start somewhere.

@@ -1,5 +1,6 @@
 import numpy as np
 
+from stowage.engine.card_use import CardUse, peak_use
 from stowage.engine.cluster import Cluster
 from stowage.engine.layout import Integers, Refusals
 from stowage.engine.rules.rule import refuse
@@ -34,16 +35,19 @@ def _largest_shared_card(node: Node) -> Device | None:
 
 
 def _excess(pod: Pod, card: Device, cluster: Cluster) -> str:
-    quota, census = cluster.surroundings.quotas[pod.namespace], cluster.census
-    for limit, used, field, unit in (
-        (quota.memory_mib, census.card_memory[pod.namespace], "memory_mib", " MiB of card memory"),
-        (quota.cores, census.card_cores[pod.namespace], "cores", "% of card cores"),
+    quota, used = cluster.surroundings.quotas[pod.namespace], cluster.census.card_use(pod.namespace)
+    asked = _asked(pod, card)
+    for amount, held, limit, unit in (
+        (asked.memory_mib, used.memory_mib, quota.memory_mib, " MiB of card memory"),
+        (asked.cores, used.cores, quota.cores, "% of card cores"),
     ):
-        running = peak = 0
-        for request in pod.shape.demand.devices:
-            amount = request.count * getattr(grant_of(request, card), field)
-            peak = max(peak, running + amount)
-            running += 0 if request.transient else amount
-        if limit is not None and peak and used + peak > limit:
-            return f"needs {peak}{unit}; namespace {pod.namespace} has used {used} of its quota of {limit}"
+        if limit is not None and amount and held + amount > limit:
+            return f"needs {amount}{unit}; namespace {pod.namespace} has used {held} of its quota of {limit}"
     return ""
+
+
+def _asked(pod: Pod, card: Device) -> CardUse:
+    return peak_use(
+        (CardUse(each.count * grant_of(each, card).memory_mib, each.count * each.cores), each.transient)
+        for each in pod.shape.demand.devices
+    )

@@ -11,7 +11,7 @@ from stowage.model.reason import Reason
 from stowage.model.selectors import Taint, tolerated
 
 _NOT_READY = Taint("node.kubernetes.io/not-ready")
-_CORDONED = Taint("node.kubernetes.io/unschedulable")
+CORDONED = Taint("node.kubernetes.io/unschedulable")
 
 
 class Readiness:
@@ -38,7 +38,7 @@ class Readiness:
                     return Reason.NODE_LEAVING
                 case NodeState.NOT_READY, _ if not tolerated(_NOT_READY, tolerations):
                     return Reason.NODE_NOT_READY
-                case _, True if not tolerated(_CORDONED, tolerations):
+                case _, True if not tolerated(CORDONED, tolerations):
                     return Reason.NODE_CORDONED
             return 0
 

@@ -4,6 +4,8 @@ from stowage.model.node import CPU, MEMORY
 from stowage.model.pod import Pod
 from stowage.model.reason import Reason
 
+_BYTE_UNITS = {"Gi": 1 << 30, "Mi": 1 << 20, "G": 10**9, "M": 10**6}
+
 
 class Resources:
     """Words for the kernel's finding that a node has too little CPU, memory or another resource left."""
@@ -26,11 +28,9 @@ class Resources:
             short = free < amount
             if (resource == named or (named is None and resource not in (CPU, MEMORY))) and short.any():
                 most, node = max(int(free[short].max()), 0), ledger[rows[short][free[short].argmax()]].name
-                shortfalls.append(
-                    f"needs {quantity(resource, amount)} {resource}; "
-                    f"the most free is {quantity(resource, most)}, on {node}"
-                )
-        return ", and ".join(shortfalls)
+                offered = f"the most free is {quantity(resource, most)}, on {node}" if most else "none is free"
+                shortfalls.append(f"needs {quantity(resource, amount)} {resource}; {offered}")
+        return ", or ".join(shortfalls)
 
 
 def quantity(resource: str, amount: int) -> str:
@@ -38,5 +38,6 @@ def quantity(resource: str, amount: int) -> str:
     if resource == CPU:
         return f"{amount}m" if amount % 1000 else str(amount // 1000)
     if (resource in (MEMORY, "ephemeral-storage") or resource.startswith("hugepages-")) and amount >= 1 << 20:
-        return f"{amount >> 20}Mi" if amount % (1 << 30) else f"{amount >> 30}Gi"
+        exact = (f"{amount // size}{unit}" for unit, size in _BYTE_UNITS.items() if amount % size == 0)
+        return next(exact, f"{amount >> 20}Mi")
     return str(amount)

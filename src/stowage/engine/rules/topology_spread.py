@@ -22,18 +22,26 @@ class TopologySpread:
     def refusals(self, pod: Pod, cluster: Cluster) -> Refusals | None:
         refusals = None
         if pod.shape.constraints.spreads:
-            for _, barred in _violations(pod, cluster):
+            for spread, skews in _skews(pod, cluster):
+                barred = (skews > spread.max_skew) | ~has_key(spread.topology_key, cluster)
                 refusals = first_of(refusals, refuse(barred, Reason.TOPOLOGY_SPREAD_VIOLATED))
         return refusals
 
     def describe(self, reason: Reason, pod: Pod, rows: Integers, cluster: Cluster) -> str:
-        spread = next(spread for spread, barred in _violations(pod, cluster) if barred[rows].any())
-        if not has_key(spread.topology_key, cluster)[rows].any():
-            return f"no label {spread.topology_key} to spread over"
-        return f"pods with {naming(spread.pods)} would be over {spread.max_skew} apart by {spread.topology_key}"
+        problems = set()
+        for spread, skews in _skews(pod, cluster):
+            key, labelled = spread.topology_key, has_key(spread.topology_key, cluster)[rows]
+            if not labelled.all():
+                problems.add(f"no label {key} to spread over")
+            if (over := skews[rows][labelled & (skews[rows] > spread.max_skew)]).size:
+                problems.add(
+                    f"pods with {naming(spread.pods)} would have a skew of {over.min():.0f} by {key}, "
+                    f"and maxSkew is {spread.max_skew}"
+                )
+        return ", or ".join(sorted(problems))
 
 
-def crowding(spread: Spread, pod: Pod, cluster: Cluster) -> tuple[Floats, Mask, int]:
+def crowding(spread: Spread, pod: Pod, cluster: Cluster, counted: Counted) -> tuple[Floats, Mask, int]:
     """The matching pods in each node's domain, the nodes that form domains, and how many domains there are."""
     constraints, attributes = pod.shape.constraints, cluster.attributes
 
@@ -52,14 +60,22 @@ def crowding(spread: Spread, pod: Pod, cluster: Cluster) -> tuple[Floats, Mask, 
     nodes, domains = attributes.cached((spread, constraints), eligible)
     if not spread.pods.selector:
         return np.zeros(len(nodes)), nodes, domains  # Kubernetes counts no pods for an empty selector.
-    peers = cluster.census.matching((spread.pods,), Counted.STAYING).counts
+    peers = cluster.census.matching((spread.pods,), counted).counts
     return in_domain(peers * nodes, spread.topology_key, cluster), nodes, domains
 
 
-def _violations(pod: Pod, cluster: Cluster) -> Iterator[tuple[Spread, Mask]]:
+def _skews(pod: Pod, cluster: Cluster) -> Iterator[tuple[Spread, Floats]]:
+    """For each required constraint, how far ahead of the emptiest domain each node's would be with the pod."""
     for spread in pod.shape.constraints.spreads:
         if spread.required:
-            counts, nodes, domains = crowding(spread, pod, cluster)
-            emptiest = counts[nodes].min() if domains >= max(spread.min_domains, 1) else 0
-            most = emptiest + spread.max_skew - cluster.census.selects(spread.pods, pod)
-            yield spread, (counts > most) | ~has_key(spread.topology_key, cluster)
+            skews = _skew(spread, pod, cluster, Counted.STAYING)
+            if cluster.census.nominees:
+                # A nominee may never come, and the node must be right either way.
+                skews = np.maximum(skews, _skew(spread, pod, cluster, Counted.SETTLED))
+            yield spread, skews
+
+
+def _skew(spread: Spread, pod: Pod, cluster: Cluster, counted: Counted) -> Floats:
+    counts, nodes, domains = crowding(spread, pod, cluster, counted)
+    emptiest = float(counts[nodes].min()) if domains >= max(spread.min_domains, 1) else 0.0
+    return counts + (cluster.census.selects(spread.pods, pod) - emptiest)

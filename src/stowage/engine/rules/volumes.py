@@ -1,12 +1,14 @@
 from collections import defaultdict
 
 import numpy as np
+from msgspec.structs import replace
 
 from stowage.engine.cluster import Cluster
 from stowage.engine.layout import Integers, Mask, Refusals
 from stowage.engine.rules.rule import first_of, listing, refuse
 from stowage.model.pod import Pod
 from stowage.model.reason import Reason
+from stowage.model.selectors import NODE_NAME, Requirement
 from stowage.model.surroundings import Claim, Volume
 
 _MISSING = Claim(problem="does not exist")
@@ -49,7 +51,7 @@ class Volumes:
             case Reason.VOLUME_IN_USE:
                 return f"claim {listing(_in_use(claims, cluster))} is ReadWriteOncePod, and another pod has it"
             case Reason.TOO_MANY_VOLUMES:
-                return f"no more volumes of {listing({each.driver for each in claims.values()} - {''})} can attach"
+                return f"at its limit of attached {listing({each.driver for each in claims.values()} - {''})} volumes"
         distant = [key for key, claim in claims.items() if not _reach(key, claim, cluster)[rows].all()]
         return f"no volume for claim {listing(distant or claims)} can be used there"
 
@@ -67,8 +69,25 @@ def choose_volumes(pod: Pod, row: int, cluster: Cluster) -> tuple[tuple[str, str
     return tuple(chosen.items())
 
 
+def untried_nodes(pod: Pod, cluster: Cluster) -> Mask | None:
+    """The nodes for which no provisioner has failed to make the pod a volume. None if that is all of them."""
+    failed = tuple(node for claim in _claims(pod, cluster).values() for node in claim.failed_on)
+    return cluster.attributes.matching(((Requirement(NODE_NAME, "NotIn", failed),),)) if failed else None
+
+
+def out_of_reach(pod: Pod, node: str, cluster: Cluster) -> list[str]:
+    """The pod's bound claims whose volumes cannot be used on a node."""
+    row = cluster.ledger.rows.get(node)
+    bound = {key: claim for key, claim in _claims(pod, cluster).items() if not claim.unbound}
+    return [key for key, claim in bound.items() if row is None or not _reach(key, claim, cluster)[row]]
+
+
 def _claims(pod: Pod, cluster: Cluster) -> dict[str, Claim]:
-    return {key: cluster.surroundings.claims.get(key, _MISSING) for key in pod.claims}
+    claims = {key: cluster.surroundings.claims.get(key, _MISSING) for key in pod.claims}
+    for key in pod.ephemeral_claims:
+        if not claims[key].problem and claims[key].owner != pod.uid:
+            claims[key] = replace(claims[key], problem="was not made for this pod")
+    return claims
 
 
 def _in_use(claims: dict[str, Claim], cluster: Cluster) -> list[str]:
@@ -98,11 +117,27 @@ def _over_limit(claims: dict[str, Claim], cluster: Cluster) -> Mask:
         by_driver[claim.driver].append(key)
     by_driver.pop("", None)
     for driver, keys in by_driver.items():
+        attached, attached_at = _attached(driver, cluster)
         added = np.full(len(over), len(keys))
         for key in keys:
-            added[list(cluster.census.claims.get(key, ()))] -= 1
-        over |= (added > 0) & (cluster.census.attached(driver).counts + added > _limits(driver, cluster))
+            added[list({*cluster.census.claims.get(key, ()), *attached_at.get(key, ())})] -= 1
+        over |= (added > 0) & (attached + cluster.census.unattached(driver).counts + added > _limits(driver, cluster))
     return over
+
+
+def _attached(driver: str, cluster: Cluster) -> tuple[Integers, dict[str, list[int]]]:
+    """How many of a driver's volumes each node has attached, and the rows at which each claim's is."""
+    attachments, rows = cluster.surroundings.attachments, cluster.ledger.rows
+
+    def compute() -> tuple[Integers, dict[str, list[int]]]:
+        counts, by_claim = np.zeros(len(cluster.ledger), np.int64), defaultdict(list)
+        for each in attachments:
+            if each.driver == driver and each.node in rows:
+                counts[rows[each.node]] += 1
+                by_claim[each.claim].append(rows[each.node])
+        return counts, by_claim
+
+    return cluster.attributes.cached((driver, attachments), compute)
 
 
 def _limits(driver: str, cluster: Cluster) -> Integers:

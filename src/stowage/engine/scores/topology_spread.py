@@ -2,6 +2,7 @@ import math
 
 import numpy as np
 
+from stowage.engine.census import Counted
 from stowage.engine.cluster import Cluster
 from stowage.engine.layout import Floats, Mask
 from stowage.engine.rules.domains import has_key
@@ -19,7 +20,7 @@ class PreferredSpread:
         total = None
         for spread in pod.shape.constraints.spreads:
             if not spread.required:
-                counts, _, domains = crowding(spread, pod, cluster)
+                counts, _, domains = crowding(spread, pod, cluster, Counted.STAYING)
                 # With many domains, each holds few pods, so one pod counts for more.
                 crowd = counts * math.log(domains + 2) / spread.max_skew
                 crowd = np.where(has_key(spread.topology_key, cluster), crowd, crowd.max() + 1)

@@ -83,7 +83,7 @@ def runs_hami(labels: Labels, annotations: Mapping[str, str], advertised: int) -
 def _links(value: str) -> dict[str, tuple[tuple[str, int], ...]]:
     try:
         scores = {each.uuid: each.score for each in msgspec.json.decode(value, type=list[_Links])}
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, RecursionError):
         return {}  # Links only guide the choice among cards that fit.
     return {
         card: tuple(sorted(link for link in links.items() if scores.get(link[0], {}).get(card) == link[1]))

@@ -24,7 +24,6 @@ WISH_KEYS = (
 
 # No card has a million MiB, so an amount this large was meant as bytes.
 _MEANT_AS_BYTES = 1 << 20
-_MOST = 2**31 - 1
 
 
 def share_resources(names: HamiConfig) -> tuple[str, ...]:
@@ -59,7 +58,8 @@ def request_of(container: wire.Container, names: HamiConfig, *, transient: bool 
         cores = 100 if wants_it_all else names.default_cores
     memory_mib = memory * names.memory_factor if memory else 0 if percent else names.default_memory
     percent = 0 if memory_mib else percent or 100
-    return DeviceRequest(container.name, VENDOR, min(count, _MOST), memory_mib, percent, min(cores, 100), transient)
+    amounts = min(count, hami.MOST), memory_mib, percent, min(cores, 100)
+    return DeviceRequest(container.name, VENDOR, *amounts, transient, names.resource_count_name)
 
 
 def _whole_number(resource: str, quantity: str) -> int:
@@ -84,6 +84,7 @@ def wishes_of(annotations: Mapping[str, str]) -> CardWishes:
         alone=hami.wants_idle_card(annotations),
         order=hami.card_order(annotations),
         load_weights=hami.load_weights(annotations),
+        by_numa=hami.orders_by_numa(annotations),
     )
 
 

@@ -60,6 +60,7 @@ KINDS = {
     "CSINode": Kind("/apis/storage.k8s.io/v1/csinodes", storage.CsiNode),
     "CSIDriver": Kind("/apis/storage.k8s.io/v1/csidrivers", storage.CsiDriver),
     "CSIStorageCapacity": Kind("/apis/storage.k8s.io/v1/csistoragecapacities", storage.CsiStorageCapacity),
+    "VolumeAttachment": Kind("/apis/storage.k8s.io/v1/volumeattachments", storage.VolumeAttachment),
     "PodDisruptionBudget": Kind("/apis/policy/v1/poddisruptionbudgets", PodDisruptionBudget),
     "DaemonSet": Kind("/apis/apps/v1/daemonsets", Workload),
     "PriorityClass": Kind("/apis/scheduling.k8s.io/v1/priorityclasses", PriorityClass),
@@ -70,17 +71,22 @@ class Background:
     def __init__(self) -> None:
         self._objects: dict[type[Named], dict[str, Named]] = {kind.type: {} for kind in KINDS.values()}
         self._keys: dict[str, str] = {}
+        # By the UID of a claim, the nodes for which its provisioner has failed.
+        self._failed_on: dict[str, tuple[str, ...]] = {}
 
     def put(self, kept: Named, names: HamiConfig) -> None:
         """Raises ValueError, and keeps nothing, if the object would spoil what is made from all of them."""
         alone = Background()
         alone._objects[type(kept)][kept.metadata.key] = kept
         alone.surroundings(names), alone.budgets(), alone.daemons(PodReader(names))
+        if isinstance(kept, storage.PersistentVolumeClaim):
+            self._note_failure(kept)
         self._objects[type(kept)][kept.metadata.key] = kept
         self._keys[kept.metadata.uid] = kept.metadata.key
 
     def drop(self, type_: type[Named], uid: str) -> None:
         key, objects = self._keys.pop(uid, ""), self._objects[type_]
+        self._failed_on.pop(uid, None)
         if key in objects and objects[key].metadata.uid == uid:
             del objects[key]
 
@@ -119,9 +125,21 @@ class Background:
         )
         return Surroundings(
             namespaces={each.metadata.name: each.metadata.labels for each in self.all(Namespace)},
-            claims={each.metadata.key: volumes.look_up(each) for each in self.all(storage.PersistentVolumeClaim)},
+            claims={
+                each.metadata.key: volumes.look_up(each, self._failed_on.get(each.metadata.uid, ()))
+                for each in self.all(storage.PersistentVolumeClaim)
+            },
             quotas=self._quotas(names),
+            attachments=frozenset(map(volumes.attachment, self.all(storage.VolumeAttachment))),
         )
+
+    def _note_failure(self, claim: storage.PersistentVolumeClaim) -> None:
+        """A provisioner takes the selected node off a claim to say that it has failed."""
+        uid, before = claim.metadata.uid, self.get(type(claim), claim.metadata.name, claim.metadata.namespace)
+        if before and before.metadata.uid == uid and before.selected_node and not claim.selected_node:
+            failed, node = self._failed_on.get(uid, ()), before.selected_node
+            # A node is tried twice only when all have failed, so another round begins.
+            self._failed_on[uid] = (node,) if node in failed else (*failed, node)
 
     def _quotas(self, names: HamiConfig) -> dict[str, Quota]:
         """Where a namespace has several, the smallest holds."""

@@ -65,8 +65,10 @@ def _requirement(key: str, expression: wire.Expression) -> Requirement:
     return Requirement(key, cast("Operator", expression.operator), tuple(sorted(set(expression.values))))
 
 
-def _own_values(keys: tuple[str, ...], operator: Operator, labels: Labels) -> Selector:
-    return tuple(Requirement(key, operator, (labels[key],)) for key in keys if key in labels)
+def _with_own_values(selector: Selector, keys: tuple[str, ...], operator: Operator, labels: Labels) -> Selector:
+    """The API server does this on creation. Where it has, its values stand, though the pod's labels may change."""
+    done = {each.key for each in selector if each.operator == operator and len(each.values) == 1}
+    return selector + tuple(Requirement(key, operator, (labels[key],)) for key in keys if key in labels.keys() - done)
 
 
 def _peers(affinity: wire.PodAffinity, namespace: str, labels: Labels, *, repels: bool) -> list[PeerTerm]:
@@ -74,19 +76,18 @@ def _peers(affinity: wire.PodAffinity, namespace: str, labels: Labels, *, repels
     weighted += [(each.weight, each.pod_affinity_term) for each in affinity.preferred if each.weight]
     peers = []
     for weight, term in weighted:
-        selector = label_selector(term.label_selector)
-        selector += _own_values(term.match_label_keys, "In", labels)
-        selector += _own_values(term.mismatch_label_keys, "NotIn", labels)
+        selector = _with_own_values(label_selector(term.label_selector), term.match_label_keys, "In", labels)
+        selector = _with_own_values(selector, term.mismatch_label_keys, "NotIn", labels)
         namespaces = term.namespaces if term.namespaces or term.namespace_selector else (namespace,)
-        query = PodQuery(tuple(dict.fromkeys(selector)), namespaces, label_selector(term.namespace_selector))
+        query = PodQuery(selector, namespaces, label_selector(term.namespace_selector))
         peers.append(PeerTerm(query, term.topology_key, repels, weight))
     return peers
 
 
 def _spread(spread: wire.SpreadConstraint, namespace: str, labels: Labels) -> Spread:
-    selector = label_selector(spread.label_selector) + _own_values(spread.match_label_keys, "In", labels)
+    selector = _with_own_values(label_selector(spread.label_selector), spread.match_label_keys, "In", labels)
     return Spread(
-        PodQuery(tuple(dict.fromkeys(selector)), (namespace,)),
+        PodQuery(selector, (namespace,)),
         spread.topology_key,
         max(spread.max_skew, 1),
         required=spread.when_unsatisfiable != "ScheduleAnyway",

@@ -8,7 +8,7 @@ import msgspec
 
 from stowage.formats import autoscaling, hami
 from stowage.formats.config import HamiConfig
-from stowage.formats.nvidia import VENDOR
+from stowage.formats.nvidia import VENDOR, faults
 from stowage.formats.nvidia import pods as nvidia
 from stowage.formats.objects import wire
 from stowage.formats.objects.constraints import constraints_of
@@ -66,8 +66,8 @@ class _Shaped(Value, frozen=True):
 
 
 class PodReader:
-    def __init__(self, names: HamiConfig) -> None:
-        self._names = names
+    def __init__(self, names: HamiConfig, *, as_hami: bool = False) -> None:
+        self._names, self._as_hami = names, as_hami
         self._shapes: dict[bytes, _Shaped] = {}
 
     def read(self, source: wire.Pod) -> PodRecord:
@@ -81,7 +81,7 @@ class PodReader:
                 raise
             shaped = _Shaped(_WHOLE_NODE, (), f"it cannot be read: {error}", lacks_count=False)
         pod = self._pod(source, shaped)
-        grants, warning = _grants(source, pod)
+        grants, warning = _grants(source, pod, self._as_hami)
         marked_for = "" if spec.node_name else metadata.labels.get(hami.ASSIGNED_NODE, "")
         scheduled = status.condition("PodScheduled") if not spec.node_name else None
         return PodRecord(
@@ -120,6 +120,7 @@ class PodReader:
             created=wire.seconds(metadata.creation_timestamp),
             owner=sys.intern(f"{owner.kind}/{owner.name}") if owner.kind else "",
             claims=_claims(source),
+            ephemeral_claims=_ephemeral_claims(source) if spec.volumes else (),
             gated=bool(spec.scheduling_gates),
             terminating=metadata.deletion_timestamp is not None,
             daemon=autoscaling.is_daemon(metadata, owner.kind),
@@ -152,7 +153,7 @@ class PodReader:
     def _shape(self, source: wire.Pod, wished: dict[str, str], resized: dict[str, Counter[str]]) -> _Shaped:
         spec, names = source.spec, self._names
         requests, problem, lacks_count = [], "", False
-        for container, transient in spec.started_in_order():
+        for container, transient in faults.containers_of(spec, names) if self._as_hami else spec.started_in_order():
             try:
                 request = nvidia.request_of(container, names, transient=transient)
             except ValueError as error:
@@ -190,20 +191,25 @@ def _own_labels(metadata: wire.Metadata) -> tuple[tuple[str, str], ...]:
 
 
 def _claims(source: wire.Pod) -> tuple[str, ...]:
-    metadata, names = source.metadata, []
-    for volume in source.spec.volumes:
-        if volume.persistent_volume_claim:
-            names.append(volume.persistent_volume_claim.claim_name)
-        elif volume.ephemeral and metadata.uid:  # A pod that does not exist yet has no claim of its own.
-            names.append(f"{metadata.name}-{volume.name}")
-    return tuple(f"{metadata.namespace}/{name}" for name in dict.fromkeys(names))
+    if not source.spec.volumes:
+        return ()
+    named = (each.persistent_volume_claim.claim_name for each in source.spec.volumes if each.persistent_volume_claim)
+    return (*(f"{source.metadata.namespace}/{name}" for name in dict.fromkeys(named)), *_ephemeral_claims(source))
 
 
-def _grants(source: wire.Pod, pod: Pod) -> tuple[tuple[Grant, ...], str]:
+def _ephemeral_claims(source: wire.Pod) -> tuple[str, ...]:
+    if not source.metadata.uid:
+        return ()  # A pod that does not exist yet has no claim of its own.
+    return tuple(f"{source.metadata.key}-{volume.name}" for volume in source.spec.volumes if volume.ephemeral)
+
+
+def _grants(source: wire.Pod, pod: Pod, as_hami: bool) -> tuple[tuple[Grant, ...], str]:
     device_list = source.metadata.annotations.get(nvidia.ALLOCATED)
     if device_list is None:
         return (), ""
     try:
+        if as_hami:
+            return faults.grants_of(device_list, source), ""
         grants = nvidia.grants_of(device_list, pod.shape.demand.devices)
     except ValueError as error:
         return (), f"pod {pod.key}: {nvidia.ALLOCATED} cannot be read ({error}), so it is counted on every card."

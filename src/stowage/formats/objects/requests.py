@@ -9,6 +9,7 @@ from stowage.model.node import CPU, MEMORY
 
 # More than any node has, and small enough that sums of it fit in the ledger.
 MOST = 1 << 52
+_HUGE_PAGES = "hugepages-"
 
 
 def amounts(quantities: Mapping[str, str]) -> Counter[str]:
@@ -28,16 +29,17 @@ def effective_request(
     running: Counter[str] = Counter()
     peak: Counter[str] = Counter()
     for container, transient in spec.started_in_order():
-        own = resized.get(container.name) or _requested(container.resources, ignored)
+        own = resized[container.name] if container.name in resized else _requested(container.resources, ignored)
         if transient:
             peak |= running + own
         else:
             running += own
     total = running | peak
-    # A pod-level limit stands in for a request only where no container makes one.
-    stand_ins = {name: limit for name, limit in spec.resources.limits.items() if name not in total}
+    # A pod-level limit stands in for a request where no container makes one, and always for huge pages.
+    limits = spec.resources.limits
+    stand_ins = {name: limits[name] for name in limits if name not in total or name.startswith(_HUGE_PAGES)}
     for resource, amount in amounts(stand_ins | spec.resources.requests).items():
-        if resource in (CPU, MEMORY) or resource.startswith("hugepages-"):
+        if resource in (CPU, MEMORY) or resource.startswith(_HUGE_PAGES):
             total[resource] = amount
     total += amounts(spec.overhead)
     return Counter({name: amount for name, amount in total.items() if name not in ignored})

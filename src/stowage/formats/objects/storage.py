@@ -2,17 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import chain, product
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from stowage.formats.objects import wire
 from stowage.formats.objects.constraints import label_selector, node_terms
 from stowage.formats.objects.requests import amounts
 from stowage.formats.objects.wire import Named, Strings, Wire
 from stowage.model.selectors import NODE_NAME, Requirement, Selector, matches
-from stowage.model.surroundings import Claim, Volume
+from stowage.model.surroundings import Attachment, Claim, Volume
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"
 
+_OLD_CLASS_KEY = "volume.beta.kubernetes.io/storage-class"
 _NO_PROVISIONER = "kubernetes.io/no-provisioner"
 _ZONE_LABELS = {
     f"{prefix}/{level}": f"topology.kubernetes.io/{level}"
@@ -38,6 +43,10 @@ class PersistentVolumeClaim(Named, frozen=True):
     spec: _ClaimSpec = _ClaimSpec()
     status: _Phase = _Phase()
 
+    @property
+    def selected_node(self) -> str:
+        return self.metadata.annotations.get(SELECTED_NODE, "")
+
 
 class _Csi(Wire, frozen=True):
     driver: str = ""
@@ -60,6 +69,24 @@ class _VolumeSpec(Wire, frozen=True):
 class PersistentVolume(Named, frozen=True):
     spec: _VolumeSpec = _VolumeSpec()
     status: _Phase = _Phase()
+
+    def is_reserved_for(self, claim: wire.Metadata) -> bool:
+        reference = self.spec.claim_ref
+        return reference is not None and reference.key == claim.key and reference.uid in ("", claim.uid)
+
+
+class _AttachmentSource(Wire, frozen=True):
+    persistent_volume_name: str = ""
+
+
+class _AttachmentSpec(Wire, frozen=True):
+    attacher: str = ""
+    node_name: str = ""
+    source: _AttachmentSource = _AttachmentSource()
+
+
+class VolumeAttachment(Named, frozen=True):
+    spec: _AttachmentSpec = _AttachmentSpec()
 
 
 class _TopologyValues(Wire, frozen=True):
@@ -114,7 +141,17 @@ class CsiNode(Named, frozen=True):
         return {each.name: each.allocatable.count for each in drivers if each.allocatable.count is not None}
 
 
+class _Offer(NamedTuple):
+    """An existing volume, read once for all the claims that may want it."""
+
+    size: int
+    volume: Volume
+    source: PersistentVolume
+
+
 class Storage:
+    """Raises ValueError for any object that it cannot read, even if no claim depends on it."""
+
     def __init__(
         self,
         volumes: Iterable[PersistentVolume],
@@ -122,33 +159,60 @@ class Storage:
         drivers: Iterable[CsiDriver],
         capacities: Iterable[CsiStorageCapacity],
     ) -> None:
-        self._volumes = {each.metadata.name: each for each in volumes}
+        offers = (_Offer(_size(each.spec.capacity), Volume(each.metadata.name, _reach(each)), each) for each in volumes)
+        self._volumes = {each.volume.name: each for each in sorted(offers, key=lambda it: (it.size, it.volume.name))}
         self._classes = {each.metadata.name: each for each in classes}
         self._reports_capacity = {each.metadata.name for each in drivers if each.spec.storage_capacity}
-        self._capacities = sorted(capacities, key=lambda each: each.metadata.key)
-        self._unbound: defaultdict[str, list[PersistentVolume]] = defaultdict(list)
-        for _, volume in sorted(self._volumes.items()):
-            if volume.status.phase in ("", "Available") and not volume.metadata.deletion_timestamp:
-                self._unbound[volume.spec.storage_class_name].append(volume)
+        self._room: defaultdict[str, list[tuple[int, Selector]]] = defaultdict(list)
+        for each in sorted(capacities, key=lambda each: each.metadata.key):
+            size = _size({"storage": each.maximum_volume_size or each.capacity})
+            self._room[each.storage_class_name].append((size, label_selector(each.node_topology)))
+        self._free: defaultdict[str, list[_Offer]] = defaultdict(list)
+        self._reserved: defaultdict[str, list[_Offer]] = defaultdict(list)
+        for offer in self._volumes.values():
+            source = offer.source
+            if source.spec.claim_ref:
+                self._reserved[source.spec.claim_ref.key].append(offer)
+            elif source.status.phase in ("", "Available") and not source.metadata.deletion_timestamp:
+                self._free[_class_of(source)].append(offer)
 
-    def look_up(self, claim: PersistentVolumeClaim) -> Claim:
-        single_pod = "ReadWriteOncePod" in claim.spec.access_modes
-        if claim.metadata.deletion_timestamp or claim.status.phase == "Lost":
-            return Claim("is being deleted" if claim.metadata.deletion_timestamp else "has lost its volume")
-        if claim.spec.volume_name:
-            volume = self._volumes.get(claim.spec.volume_name)
-            if volume is None or claim.status.phase == "Pending":
-                return Claim(f"is waiting for volume {claim.spec.volume_name}")
-            return Claim(nodes=_reach(volume), driver=volume.spec.csi.driver, single_pod=single_pod)
-        class_ = self._classes.get(claim.spec.storage_class_name)
+    def look_up(self, claim: PersistentVolumeClaim, failed_on: tuple[str, ...]) -> Claim:
+        metadata, spec = claim.metadata, claim.spec
+        size, selector = _size(spec.resources.requests), label_selector(spec.selector) if spec.selector else ()
+        if metadata.deletion_timestamp or claim.status.phase == "Lost":
+            return Claim("is being deleted" if metadata.deletion_timestamp else "has lost its volume")
+        usable = Claim(
+            single_pod="ReadWriteOncePod" in spec.access_modes,
+            owner=next((each.uid for each in metadata.owner_references if each.controller), ""),
+        )
+        if spec.volume_name:
+            bound = self._volumes.get(spec.volume_name)
+            if bound is None or claim.status.phase == "Pending":
+                return Claim(f"is waiting for volume {spec.volume_name}")
+            return replace(usable, nodes=bound.volume.nodes, driver=bound.source.spec.csi.driver)
+        class_ = self._classes.get(_class_of(claim))
         if class_ is None or class_.volume_binding_mode != "WaitForFirstConsumer":
             return Claim("is not bound yet")
-        nodes, candidates = self._provisionable(claim, class_), self._candidates(claim)
-        if selected := claim.metadata.annotations.get(SELECTED_NODE):
-            nodes, candidates = ((Requirement(NODE_NAME, "In", (selected,)),),), ()
-        return Claim("", nodes, True, candidates, class_.provisioner, single_pod)
+        waiting = replace(usable, unbound=True, driver=class_.provisioner, failed_on=failed_on)
+        if claim.selected_node:
+            return replace(waiting, nodes=((Requirement(NODE_NAME, "In", (claim.selected_node,)),),))
+        for offer in self._reserved.get(metadata.key, ()):
+            if offer.source.is_reserved_for(metadata) and offer.size >= size:
+                # The volume controller will bind these two whichever node we choose.
+                return replace(waiting, nodes=(), candidates=(offer.volume,))
+        candidates = tuple(
+            offer.volume
+            for offer in self._free.get(class_.metadata.name, ())
+            if offer.size >= size and _suits(offer.source, spec) and matches(selector, offer.source.metadata.labels)
+        )
+        return replace(waiting, nodes=self._provisionable(size, class_), candidates=candidates)
 
-    def _provisionable(self, claim: PersistentVolumeClaim, class_: StorageClass) -> tuple[Selector, ...]:
+    def attachment(self, attached: VolumeAttachment) -> Attachment:
+        spec, offer = attached.spec, self._volumes.get(attached.spec.source.persistent_volume_name)
+        claim = offer.source.spec.claim_ref if offer else None
+        return Attachment(spec.node_name, spec.attacher, attached.metadata.name, claim.key if claim else "")
+
+    def _provisionable(self, size: int, class_: StorageClass) -> tuple[Selector, ...]:
         if class_.provisioner == _NO_PROVISIONER:
             return ()
         allowed = [
@@ -157,30 +221,16 @@ class Storage:
         ]
         roomy: list[Selector] = [()]
         if class_.provisioner in self._reports_capacity:
-            roomy = [
-                label_selector(each.node_topology)
-                for each in self._capacities
-                if each.storage_class_name == class_.metadata.name
-                and _size({"storage": each.maximum_volume_size or each.capacity})
-                >= _size(claim.spec.resources.requests)
-            ]
+            roomy = [nodes for room, nodes in self._room.get(class_.metadata.name, ()) if room >= size]
         return tuple(topology + room for topology in allowed or [()] for room in roomy)
 
-    def _candidates(self, claim: PersistentVolumeClaim) -> tuple[Volume, ...]:
-        spec = claim.spec
-        suitable = [
-            volume
-            for volume in self._unbound.get(spec.storage_class_name, ())
-            if _size(volume.spec.capacity) >= _size(spec.resources.requests)
-            and volume.spec.volume_mode == spec.volume_mode
-            and set(spec.access_modes) <= set(volume.spec.access_modes)
-            and (spec.selector is None or matches(label_selector(spec.selector), volume.metadata.labels))
-        ]
-        reserved = [each for each in suitable if each.spec.claim_ref and each.spec.claim_ref.key == claim.metadata.key]
-        free = sorted(
-            (each for each in suitable if not each.spec.claim_ref), key=lambda each: _size(each.spec.capacity)
-        )
-        return tuple(Volume(volume.metadata.name, _reach(volume)) for volume in reserved or free)
+
+def _class_of(source: PersistentVolume | PersistentVolumeClaim) -> str:
+    return source.metadata.annotations.get(_OLD_CLASS_KEY, source.spec.storage_class_name)
+
+
+def _suits(volume: PersistentVolume, claim: _ClaimSpec) -> bool:
+    return volume.spec.volume_mode == claim.volume_mode and set(claim.access_modes) <= set(volume.spec.access_modes)
 
 
 def _size(quantities: Strings) -> int:
@@ -188,10 +238,19 @@ def _size(quantities: Strings) -> int:
 
 
 def _reach(volume: PersistentVolume) -> tuple[Selector, ...]:
-    terms = node_terms(volume.spec.node_affinity.required)
-    for label, node_label in _ZONE_LABELS.items():
-        if zones := volume.metadata.labels.get(label):
-            # A node with no such label is taken to be in a cluster of one zone.
-            either = (Requirement(node_label, "In", tuple(zones.split("__"))), Requirement(node_label, "DoesNotExist"))
-            terms = tuple((*term, requirement) for term in terms for requirement in either)
-    return terms
+    return tuple(term + zones for term in node_terms(volume.spec.node_affinity.required) for zones in _zones(volume))
+
+
+def _zones(volume: PersistentVolume) -> list[Selector]:
+    """The nodes that a volume's zone and region labels allow."""
+    choices = []
+    for label, successor in _ZONE_LABELS.items():
+        if label in volume.metadata.labels:
+            zones = tuple(volume.metadata.labels[label].split("__"))
+            renamed = (Requirement(label, "DoesNotExist"), Requirement(successor, "In", zones))
+            choices.append([(Requirement(label, "In", zones),), *([renamed] if label != successor else [])])
+    if not choices:
+        return [()]
+    # A node with none of these labels is taken to be in a cluster of one zone.
+    unlabelled = tuple(Requirement(label, "DoesNotExist") for label in _ZONE_LABELS)
+    return [unlabelled, *(tuple(chain.from_iterable(choice)) for choice in product(*choices))]

@@ -18,6 +18,7 @@ class Owner(Wire, frozen=True):
     kind: str = ""
     name: str = ""
     controller: bool = False
+    uid: str = ""
 
 
 class Metadata(Wire, frozen=True):
