@@ -17,7 +17,7 @@ from stowage.cli import main
 from stowage.sandbox import demo
 from stowage.sandbox.binaries import Unavailable
 from stowage.sandbox.daemon import free_ports
-from tests.builders import a_card, a_container, a_deployment, a_node, a_pod, a_share
+from tests.builders import a_card, a_config, a_container, a_deployment, a_group, a_node, a_pod, a_share
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 EXAMPLE = ("-f", EXAMPLES / "cluster.yaml", "--config", EXAMPLES / "stowage.yaml")
@@ -244,3 +244,30 @@ def test_a_read_only_install_compiles_once_and_says_so(tmp_path):
 
     assert "compiling" in first.stderr
     assert (second.stdout, second.stderr) == (first.stdout, "")
+
+
+LIVES_CSV = """\
+name,cpu_milli,memory_mib,num_gpu,gpu_milli,creation_time,deletion_time
+brief,100,100,1,500,0,60
+a,100,100,1,500,0,7200
+b,100,100,1,500,0,3600
+c,100,100,1,500,100,7200
+d,100,100,1,500,100,3600
+"""
+
+
+def test_a_timeline_pays_for_start_up_and_consolidates(cli):
+    # Two nodes are bought at 0 and start at 300. `a` and `b` share one, and `c` and `d` the other. At 3600
+    # each is half empty, and ten minutes later they become one: 7200 + 4200 node-seconds.
+    arguments = "replay", "--mode", "timeline", "--pods", "p.csv", "--config", "c.yaml", "-o", "json"
+    result = json.loads(cli(*arguments, p_csv=LIVES_CSV, c_yaml=a_config(a_group(price=3.6)))[1])
+
+    assert (result["placed"], result["peakNodes"], result["evictions"]) == (4, 2, 1)
+    assert (result["nodeHours"], result["cost"]) == (3.167, 11.4)
+    assert result["waitSeconds"] == {"mean": 250, "median": 250, "p95": 300, "max": 300}
+
+
+def test_with_no_groups_a_timeline_scales_the_traces_own_nodes(cli):
+    result = json.loads(cli(*TRACE, "--mode", "timeline", "--startup-delay", "0", n_csv=NODES_CSV, p_csv=LIVES_CSV)[1])
+
+    assert (result["placed"], result["cost"], result["waitSeconds"]["max"]) == (5, None, 0)

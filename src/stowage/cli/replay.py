@@ -1,10 +1,10 @@
 import csv
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
@@ -13,13 +13,17 @@ from stowage.cli.output import announce_compiling, emit
 from stowage.model.errors import InputError
 
 if TYPE_CHECKING:
+    from rich.console import RenderableType
+
     from stowage.formats.config import PolicyName
-    from stowage.model.node import Node
     from stowage.model.pod import Placement, Pod
+
+Result = TypeVar("Result")
 
 
 class Mode(StrEnum):
     FILL = "fill"
+    TIMELINE = "timeline"
 
 
 class PolicyChoice(StrEnum):
@@ -30,9 +34,14 @@ class PolicyChoice(StrEnum):
 
 
 def replay(
-    nodes: Annotated[Path, typer.Option(metavar="CSV", help="The trace's nodes.")],
     pods: Annotated[Path, typer.Option(metavar="CSV", help="The trace's pods.")],
-    mode: Annotated[Mode, typer.Option(help="fill offers pods in order, and nobody leaves.")] = Mode.FILL,
+    nodes: Annotated[
+        Path | None,
+        typer.Option(metavar="CSV", help="The trace's nodes. A timeline can use --config's groups instead."),
+    ] = None,
+    mode: Annotated[
+        Mode, typer.Option(help="fill: pods come in order and stay. timeline: they come and go, and groups scale.")
+    ] = Mode.FILL,
     policy: Annotated[
         list[PolicyChoice] | None, typer.Option(help="Repeat to compare. Default: the configuration's.")
     ] = None,
@@ -43,54 +52,80 @@ def replay(
         ),
     ] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="For --inflate.")] = 0,
+    startup_delay: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long a timeline's nodes take to start.")
+    ] = "5m",
     placements: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write each pod's node and cards as CSV.")
     ] = None,
     config: ConfigFile = None,
     output: Output = Format.TABLE,
 ) -> None:
-    """Run a workload trace through the engine, and report how much of the GPUs it allocates."""
-    from rich.console import Console
-    from rich.progress import Progress
-
+    """Run a workload trace through the engine, to compare policies and node groups."""
     from stowage.engine.warm_up import warm_up
     from stowage.formats import trace
     from stowage.formats.config import read_config
-    from stowage.report import replay as replays
-    from stowage.report.tables import replay_table
+    from stowage.report import replay as fills
+    from stowage.report import tables
+    from stowage.report.timeline import timeline
 
-    configured = read_config(config).scheduler.policy
-    policies: list[PolicyName] = [each.value for each in policy or ()] or [configured]
+    settings = read_config(config)
+    policies: list[PolicyName] = [each.value for each in policy or ()] or [settings.scheduler.policy]
     if placements and len(policies) > 1:
         raise InputError("--placements: one file cannot hold several policies' placements.", "give one --policy.")
-    cluster, arrivals = trace.read_nodes(nodes), trace.read_pods(pods)
+    if not nodes and not (mode is Mode.TIMELINE and settings.node_groups):
+        raise InputError("--nodes is missing.", "give the trace's nodes or, for a timeline, --config with node groups.")
+    if mode is Mode.TIMELINE and inflate is not None:
+        raise InputError("--inflate shuffles the pods, so it cannot follow their times.", "use it with --mode fill.")
+    cluster, arrivals = trace.read_nodes(nodes) if nodes else [], trace.read_pods(pods)
     if inflate is not None:
-        arrivals = replays.inflated(arrivals, inflate * replays.capacity_of(cluster), seed)
+        arrivals = fills.inflated(arrivals, inflate * fills.capacity_of(cluster), seed)
     announce_compiling()
     warm_up()
-    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as progress:
-        runs = [
-            replays.replay(
-                cluster, arrivals, each, partial(progress.advance, progress.add_task(each, total=len(arrivals)))
-            )
-            for each in policies
-        ]
+    if mode is Mode.FILL:
+        runs = _with_progress(policies, len(arrivals), partial(fills.replay, cluster, arrivals))
+        _report([run.document for run in runs], output, tables.replay_table)
+        placed = runs[0].placements
+    else:
+        play = partial(timeline, cluster, trace.read_lives(pods), settings, _seconds(startup_delay))
+        histories = _with_progress(policies, len(arrivals), play)
+        _report([document for document, _ in histories], output, tables.timeline_table)
+        placed = histories[0][1]
     if placements:
-        _write_placements(placements, cluster, arrivals, runs[0].placements)
-    documents = [run.document for run in runs]
-    emit(documents if len(runs) > 1 else documents[0], output, lambda _: replay_table(documents))
+        _write_placements(placements, arrivals, placed)
 
 
-def _write_placements(
-    path: Path, nodes: Sequence["Node"], pods: Sequence["Pod"], placements: Sequence["Placement | None"]
-) -> None:
-    indexes = {device.id: index for node in nodes for index, device in enumerate(node.devices)}
+def _seconds(duration: str) -> float:
+    from stowage.formats.quantity import parse_duration
+
+    try:
+        return parse_duration(duration)
+    except ValueError as error:
+        raise InputError(f"--startup-delay: {error}.", "write it as in 90s or 5m.") from None
+
+
+def _with_progress(
+    policies: Sequence["PolicyName"], pods: int, run: Callable[["PolicyName", Callable[[], None]], Result]
+) -> list[Result]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as progress:
+        return [run(each, partial(progress.advance, progress.add_task(each, total=pods))) for each in policies]
+
+
+def _report(documents: list[Result], output: Format, table: Callable[[list[Result]], "RenderableType"]) -> None:
+    emit(documents if len(documents) > 1 else documents[0], output, lambda _: table(documents))
+
+
+def _write_placements(path: Path, pods: Sequence["Pod"], placements: Sequence["Placement | None"]) -> None:
     try:
         with path.open("w", newline="", encoding="utf-8") as file:
             writer = csv.writer(file, lineterminator="\n")
             writer.writerow(("pod", "node", "cards"))
             for pod, placed in zip(pods, placements, strict=True):
-                cards = sorted(indexes[grant.device] for grant in placed.grants) if placed else ()
+                # A trace's cards are named after their node and index.
+                cards = sorted(int(grant.device.rpartition("-")[2]) for grant in placed.grants) if placed else ()
                 writer.writerow((pod.name, placed.node if placed else "", "|".join(map(str, cards))))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}.", "give --placements a file that can be written.") from None

@@ -13,13 +13,13 @@ from stowage import clouds
 from stowage.clouds.cloud import Cloud
 from stowage.controllers import metrics
 from stowage.controllers.announcer import Announcer
-from stowage.controllers.autoscaler import Autoscaler
 from stowage.controllers.binder import Binder
 from stowage.controllers.config_file import ConfigFile
 from stowage.controllers.mandate import Mandate
 from stowage.controllers.memory import Memory
 from stowage.controllers.mirror import Mirror, warn_once
 from stowage.controllers.options import AUTOSCALER, SCHEDULER, RunOptions
+from stowage.controllers.scaling.autoscaler import Autoscaler
 from stowage.controllers.scheduler import Scheduler
 from stowage.kube.api import Api, ApiError
 from stowage.kube.lease import Lease

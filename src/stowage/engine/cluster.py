@@ -9,6 +9,7 @@ from functools import partial
 from typing import Self
 
 from stowage.engine.attributes import Attributes
+from stowage.engine.by_label import ByLabel
 from stowage.engine.census import Census
 from stowage.engine.evictables import Columns, Evictables
 from stowage.engine.ledger import Ledger
@@ -45,7 +46,8 @@ class Cluster:
         self._tenancies: dict[str, Tenancy] = {}
         self._on_node: defaultdict[str, set[str]] = defaultdict(set)
         self._by_claimant: defaultdict[Claimant, set[str]] = defaultdict(set)
-        self._budgets: Mapping[str, list[Budget]] = {}
+        self._budgets: list[Budget] = []
+        self._budgets_in: Mapping[str, ByLabel[Budget]] = {}
         self._allowance: dict[str, int] = {}
         self._undo: list[Callable[[], object]] | None = None
         self.census = Census(self.ledger, self._tenancies)
@@ -109,18 +111,21 @@ class Cluster:
         """The holds that a pod may claim, its own first."""
         if not self._by_claimant:
             return []
-        claimants: tuple[Claimant, ...] = (pod.uid, (pod.namespace, pod.owner, pod.shape))
-        return [self.holds[id_] for who in claimants for id_ in sorted(self._by_claimant.get(who, ()))]
+        claimants: tuple[Claimant, ...] = (pod.uid, (pod.namespace, pod.owner, pod.shape), (pod.namespace, pod.booking))
+        holds = [self.holds[id_] for who in claimants for id_ in sorted(self._by_claimant.get(who, ()))]
+        if pod.booking:  # It may be for pods of several sizes.
+            holds.sort(key=lambda hold: hold.placement.pod.shape.demand.devices != pod.shape.demand.devices)
+        return holds
 
     def budgets_over(self, pod: Pod) -> list[Budget]:
-        return [each for each in self._budgets.get(pod.namespace, ()) if matches(each.selector, pod.labels)]
+        budgets = self._budgets_in.get(pod.namespace)
+        return [each for each in budgets.near(pod.labels) if matches(each.selector, pod.labels)] if budgets else []
 
     def allowance(self, budget: str) -> int:
         return self._allowance[budget]
 
     def evictable_columns(self) -> Columns:
-        budgets = (budget for namespace in self._budgets.values() for budget in namespace)
-        return self.evictables.up_to_date(self.ledger, self.tenants, budgets, self.budgets_over)
+        return self.evictables.up_to_date(self.ledger, self.tenants, self._budgets, self.budgets_over)
 
     def spent_budget(self, pod: Pod) -> Budget | None:
         """A budget that evicting the pod would break."""
@@ -153,12 +158,12 @@ class Cluster:
             self._allowance[budget.key] -= 1
 
     def set_budgets(self, budgets: Iterable[Budget]) -> None:
-        by_namespace = defaultdict(list)
-        self._allowance = {}
-        for budget in sorted(budgets, key=lambda budget: budget.key):
-            by_namespace[budget.namespace].append(budget)
-            self._allowance[budget.key] = budget.allowed
-        self._budgets = dict(by_namespace)
+        self._budgets = sorted(budgets, key=lambda budget: budget.key)
+        self._allowance = {budget.key: budget.allowed for budget in self._budgets}
+        by_namespace: defaultdict[str, ByLabel[Budget]] = defaultdict(ByLabel)
+        for budget in self._budgets:
+            by_namespace[budget.namespace].add(budget.selector, budget)
+        self._budgets_in = dict(by_namespace)
 
     def set_surroundings(self, surroundings: Surroundings) -> None:
         self.surroundings = surroundings

@@ -3,10 +3,14 @@
 They count GPUs in thousandths of a card, so a card here has 1000 MiB and a MiB stands for a thousandth.
 """
 
+from collections.abc import Iterable
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from stowage.formats.table import Row, read_rows
 from stowage.formats.text import MIB
+from stowage.model.group import NodeGroup
 from stowage.model.node import CPU, MEMORY, PODS, Device, Node
 from stowage.model.pod import Pod
 from stowage.model.selectors import Requirement
@@ -50,6 +54,31 @@ def read_pods(path: str | Path) -> list[Pod]:
             )
         )
     return pods
+
+
+def read_lives(path: str | Path) -> list[tuple[Pod, float]]:
+    """Each pod, and the time of its deletion."""
+    rows = read_rows(Path(path), ("creation_time", "deletion_time"), optional=())
+    return list(zip(read_pods(path), (float(row.number("deletion_time")) for row in rows), strict=True))
+
+
+def in_trace_terms(template: Node) -> Node:
+    """A group's template with cards that a trace's pods can ask for. They choose among models by its name."""
+    model = template.devices[0].model.removeprefix("NVIDIA-") if template.devices else ""
+    cards = tuple(replace(card, vendor=_VENDOR, memory_mib=MILLI) for card in template.devices)
+    return replace(template, devices=cards, labels={_MODEL_LABEL: model, **template.labels})
+
+
+def groups_of(nodes: Iterable[Node]) -> tuple[NodeGroup, ...]:
+    """A group for each kind of node, which may grow to as many as the trace has."""
+    kinds: dict[str, list[Node]] = {}
+    for node in nodes:
+        size = f"{len(node.devices)}x{node.labels[_MODEL_LABEL] or 'gpu'}-{node.allocatable[CPU]}m-{node.allocatable[MEMORY] // MIB}Mi"
+        kinds.setdefault(size, []).append(node)
+    return tuple(
+        NodeGroup(name, 0, len(alike), size=0, template=replace(alike[0], name=name, group=name))
+        for name, alike in sorted(kinds.items())
+    )
 
 
 def gpu_milli(pod: Pod) -> int:

@@ -39,6 +39,8 @@ class Pod(Value, frozen=True):
     daemon: bool = False
     # The node on which pods are being preempted for it.
     nominated: str = ""
+    # The request that asked for its room before it existed.
+    booking: str = ""
     # Why we must not bind it: it needs something that we cannot honour.
     unsupported: str = ""
     # Why it must not be evicted to save a node.
@@ -70,13 +72,15 @@ class Purpose(StrEnum):
     PROMISE = "Promise"
     NOMINATION = "Nomination"
     MOVE = "Move"
+    BOOKING = "Booking"
 
     def hold_id(self, uid: str) -> str:
         return f"{self}/{uid}"
 
 
-# A pod's UID or, since an evicted pod returns with a new one, its namespace, controller and shape.
-Claimant = str | tuple[str, str, Shape]
+# A pod's UID; a namespace, controller and shape, since an evicted pod returns with a new UID; or a namespace and
+# the name of a booking.
+Claimant = str | tuple[str, str, Shape] | tuple[str, str]
 
 
 class Hold(Value, frozen=True):
@@ -93,6 +97,8 @@ class Hold(Value, frozen=True):
     @property
     def claimant(self) -> Claimant:
         pod = self.placement.pod
+        if self.purpose is Purpose.BOOKING:
+            return pod.namespace, pod.booking
         return (pod.namespace, pod.owner, pod.shape) if self.purpose is Purpose.MOVE else pod.uid
 
 

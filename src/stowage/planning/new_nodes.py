@@ -24,12 +24,17 @@ def made_up_names(group: NodeGroup, kind: str = "new") -> Iterator[str]:
     return (f"{group.name}-{kind}-{index}" for index in count())
 
 
-def suppose_ready(cluster: Cluster, node: Node, name: str, daemons: Iterable[Pod]) -> Node:
-    """The DaemonSets' pods that it lacks get there before any other."""
+def named(node: Node, name: str) -> Node:
+    """A template as one particular node."""
     if node.name != name:
         devices = tuple(replace(device, id=f"{name}-gpu-{index}") for index, device in enumerate(node.devices))
         node = replace(node, name=name, devices=devices)
-    node = replace(node, labels={**node.labels, HOSTNAME: node.labels.get(HOSTNAME, name)}, state=NodeState.READY)
+    return replace(node, labels={**node.labels, HOSTNAME: node.labels.get(HOSTNAME, name)})
+
+
+def suppose_ready(cluster: Cluster, node: Node, name: str, daemons: Iterable[Pod]) -> Node:
+    """The DaemonSets' pods that it lacks get there before any other."""
+    node = replace(named(node, name), state=NodeState.READY)
     cluster.set_node(node)
     present = {(each.placement.pod.namespace, each.placement.pod.owner) for each in cluster.tenants(name)}
     for daemon in daemons:

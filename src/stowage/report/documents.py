@@ -123,3 +123,24 @@ class Replay(Document, frozen=True):
     placed: int
     seconds: float
     allocated_percent: Allocation
+
+
+class Waits(Part, frozen=True):
+    mean: float
+    median: float
+    p95: float
+    max: float
+
+
+class Timeline(Document, frozen=True):
+    policy: str
+    pods: int
+    placed: int
+    seconds: float
+    node_hours: float
+    gpu_hours: float
+    peak_nodes: int
+    cost: float | None
+    # Of the pods that were placed. None if none was.
+    wait_seconds: Waits | None
+    evictions: int

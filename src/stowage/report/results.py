@@ -1,7 +1,7 @@
 """Planners' decisions as public documents."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from stowage.formats.objects.wire import timestamp
 from stowage.model.plan import Eviction, EvictionReason, Explanation, Plan, Refusal
@@ -48,8 +48,8 @@ def plan_document(plan: Plan, snapshot: Snapshot) -> public.Plan:
         unmanaged=[public.NodeNote(node.name, node.keep_because) for node in snapshot.nodes if node.group is None],
         groups=groups,
         cost_per_hour=public.Change(
-            _cost([(each.before, each.price_per_hour) for each in groups]),
-            _cost([(each.after, each.price_per_hour) for each in groups]),
+            total_cost([(each.before, each.price_per_hour) for each in groups]),
+            total_cost([(each.after, each.price_per_hour) for each in groups]),
         ),
         warnings=list(snapshot.warnings),
     )
@@ -70,7 +70,7 @@ def _reasons(refusal: Refusal) -> dict[str, int]:
     return {reason.label: count for reason, count in refusal.reasons.items()}
 
 
-def _cost(sizes_and_prices: list[tuple[int, float | None]]) -> float | None:
+def total_cost(sizes_and_prices: Sequence[tuple[float, float | None]]) -> float | None:
     if all(price is None for _, price in sizes_and_prices) or any(
         size and price is None for size, price in sizes_and_prices
     ):

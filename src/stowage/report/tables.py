@@ -16,6 +16,7 @@ from stowage.report.documents import (
     PodExplanation,
     PodPlacement,
     Replay,
+    Timeline,
 )
 from stowage.report.text import counted, plain, section, some
 
@@ -148,3 +149,20 @@ def replay_table(replays: Sequence[Replay]) -> RenderableType:
         for each in replays
     ]
     return Group(*section("GPU allocated", ("policy", "pods placed", "at 100% arrived", "at the end", "seconds"), rows))
+
+
+def timeline_table(timelines: Sequence[Timeline]) -> RenderableType:
+    headers = ("policy", "pods placed", "node-hours", "GPU-hours", "cost", "mean wait", "p95 wait", "evictions")
+    rows = [
+        (
+            each.policy,
+            f"{each.placed} of {each.pods}",
+            f"{each.node_hours:,.1f}",
+            f"{each.gpu_hours:,.1f}",
+            "no price" if each.cost is None else f"{each.cost:,.2f}",
+            *((f"{waits.mean:.0f} s", f"{waits.p95:.0f} s") if (waits := each.wait_seconds) else ("", "")),
+            each.evictions,
+        )
+        for each in timelines
+    ]
+    return Group(*section("Over the whole trace", headers, rows))

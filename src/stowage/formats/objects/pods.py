@@ -13,6 +13,7 @@ from stowage.formats.nvidia import pods as nvidia
 from stowage.formats.objects import wire
 from stowage.formats.objects.constraints import constraints_of
 from stowage.formats.objects.requests import effective_request, resized_containers
+from stowage.formats.provisioning import consumed_request
 from stowage.formats.unsupported import unsupported_feature, unsupported_resource
 from stowage.model.node import PODS
 from stowage.model.pod import Grant, Hold, Placement, Pod, Purpose
@@ -125,6 +126,7 @@ class PodReader:
             terminating=metadata.deletion_timestamp is not None,
             daemon=autoscaling.is_daemon(metadata, owner.kind),
             nominated="" if spec.node_name else source.status.nominated_node_name,
+            booking=consumed_request(metadata.annotations),
             unsupported=unsupported,
             pinned_because=sys.intern(autoscaling.why_pinned(source, owner.kind)),
             needs_budget=metadata.namespace == "kube-system" and not autoscaling.is_vouched_for(source),

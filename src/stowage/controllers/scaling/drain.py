@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from stowage.controllers import metrics
 from stowage.controllers.announcer import Announcer
-from stowage.controllers.buyer import Buyer
 from stowage.controllers.mirror import Mirror
+from stowage.controllers.scaling.buyer import Buyer
 from stowage.controllers.taints import set_leaving
 from stowage.formats import writes
 from stowage.kube import paths

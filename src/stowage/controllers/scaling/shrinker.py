@@ -10,9 +10,9 @@ import structlog
 from msgspec.structs import replace
 
 from stowage.controllers.announcer import Announcer
-from stowage.controllers.buyer import Buyer
-from stowage.controllers.drain import Drain
 from stowage.controllers.mirror import Mirror
+from stowage.controllers.scaling.buyer import Buyer
+from stowage.controllers.scaling.drain import Drain
 from stowage.controllers.taints import set_leaving
 from stowage.formats.autoscaling import LEAVING
 from stowage.kube.api import Api, ApiError
@@ -47,6 +47,10 @@ class Shrinker:
         mirror.pod_bound.connect(lambda record: None if record.pod.daemon else self._restart_wait(record.node))
 
     @property
+    def busy(self) -> bool:
+        return bool(self._leaving)
+
+    @property
     def immovable(self) -> frozenset[tuple[str, str]]:
         return frozenset(workload for workload, until in self._regretted.items() if until > time.time())
 
@@ -67,6 +71,13 @@ class Shrinker:
             if self._due[removal.node] <= now and self._has_room_for(removal):
                 self._start(removal, now)
         self.next_due = min((due for due in self._due.values() if due > now), default=math.inf)
+
+    def drain(self, removal: ScaleDown) -> None:
+        """Start now. Room for the node's pods must be held already."""
+        self._leaving[removal.node] = removal
+        self._moved |= {(each.victim.pod.namespace, each.victim.pod.owner): time.time() for each in removal.evictions}
+        drain = Drain(self._api, self._mirror, self._announcer, self._buyers[removal.group], removal)
+        self._tasks.create_task(self._finish(removal.node, drain))
 
     async def run(self) -> None:
         """Also undoes what a failed drain, or a process that died in one, has left behind."""
@@ -93,10 +104,7 @@ class Shrinker:
             log.info("would remove", node=removal.node, evicting=[each.victim.pod.key for each in removal.evictions])
             self._due[removal.node] = math.inf
         elif (evictions := reserve(self._mirror.cluster, removal, now)) is not None:
-            removal = self._leaving[removal.node] = replace(removal, evictions=evictions)
-            self._moved |= {(each.victim.pod.namespace, each.victim.pod.owner): now for each in evictions}
-            drain = Drain(self._api, self._mirror, self._announcer, self._buyers[removal.group], removal)
-            self._tasks.create_task(self._finish(removal.node, drain))
+            self.drain(replace(removal, evictions=evictions))
 
     async def _finish(self, node: str, drain: Drain) -> None:
         if not await drain.run():

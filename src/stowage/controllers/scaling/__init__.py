@@ -1,0 +1,1 @@
+"""The autoscaler: acts on scaling plans, through a cloud."""

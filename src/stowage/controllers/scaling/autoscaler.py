@@ -1,0 +1,196 @@
+"""The scaling loop: plan on a fork of the live state, off the event loop, then act on what still holds."""
+
+import asyncio
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+
+import structlog
+
+from stowage.clouds.cloud import Cloud
+from stowage.controllers import metrics
+from stowage.controllers.announcer import Announcer
+from stowage.controllers.memory import Memory
+from stowage.controllers.mirror import Mirror, warn_once
+from stowage.controllers.scaling.buyer import Buyer
+from stowage.controllers.scaling.provisioner import Provisioner
+from stowage.controllers.scaling.replacer import Replacer
+from stowage.controllers.scaling.shrinker import Shrinker
+from stowage.controllers.scaling.waiting import Waiting
+from stowage.formats.state import Purchase, sample_of
+from stowage.formats.status import STATUS_NAME, status_data
+from stowage.kube.api import Api, ApiError
+from stowage.kube.config_maps import OwnConfigMap
+from stowage.model.group import Promise
+from stowage.model.node import NodeState
+from stowage.model.plan import Plan, ScaleUp
+from stowage.model.pod import Pod
+from stowage.model.snapshot import Fleet
+from stowage.planning.provision import provision
+from stowage.report.text import counted
+
+log = structlog.get_logger()
+
+_TICK_SECONDS = 0.2
+# Planning rests this many times as long as it ran, so that it takes a bounded share of the CPU.
+_REST_FACTOR = 3
+_FIRST_ANSWER_SECONDS = 5.0
+
+
+class Autoscaler:
+    def __init__(
+        self,
+        api: Api,
+        cloud: Cloud,
+        mirror: Mirror,
+        memory: Memory,
+        announcer: Announcer,
+        namespace: str,
+        may_write: Callable[[], bool],
+        *,
+        dry_run: bool,
+    ) -> None:
+        self._mirror, self._memory, self._announcer, self._dry_run = mirror, memory, announcer, dry_run
+        self._buyers = {each.name: Buyer(cloud, each, mirror, memory, may_write) for each in mirror.config.node_groups}
+        self._waiting = Waiting(mirror)
+        self._shrinker = Shrinker(api, mirror, announcer, self._buyers, dry_run=dry_run)
+        self._replacer = Replacer(mirror, self._shrinker, lambda group: self._order(group, 1, ()))
+        self._provisioner = Provisioner(api, mirror, self._mark_stale)
+        self._status = OwnConfigMap(api, namespace, STATUS_NAME)
+        self._stale = True
+        self._planned_with = Fleet()
+        for signal in (mirror.pod_gone, mirror.pod_pending):
+            signal.connect(self._mark_stale)
+        mirror.changed.connect(self._mark_stale)
+        for buyer in self._buyers.values():
+            buyer.pool_changed.connect(self._regroup)
+            buyer.lost.connect(self._waiting.machines_lost)
+
+    async def acquainted(self) -> None:
+        """Wait, but not for long, to hear which nodes are whose."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_FIRST_ANSWER_SECONDS):
+                for buyer in self._buyers.values():
+                    await buyer.asked.wait()
+
+    async def run(self) -> None:
+        self._regroup()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._shrinker.run())
+            tasks.create_task(self._provisioner.run())
+            for buyer in self._buyers.values():
+                tasks.create_task(buyer.run())
+            await self.acquainted()
+            while True:
+                await asyncio.sleep(_TICK_SECONDS)
+                self._replacer.advance()
+                if self._is_time(fleet := self._fleet()):
+                    started = time.monotonic()
+                    await self._cycle(fleet)
+                    await asyncio.sleep(_REST_FACTOR * (time.monotonic() - started))
+
+    def _mark_stale(self, _: object = None) -> None:
+        self._stale = True
+
+    def _regroup(self, _: object = None) -> None:
+        pools = {name: buyer.pool for name, buyer in self._buyers.items() if buyer.pool}
+        self._mirror.regroup(pools, self._memory.state.learned())
+        self._stale = True
+
+    def _fleet(self) -> Fleet:
+        self._mirror.settle()
+        written_off = {name: buyer.written_off for name, buyer in self._buyers.items()}
+        config = self._mirror.config.autoscaler
+        return Fleet(
+            groups=self._mirror.roster.groups(self._memory.state.backed_off(time.time()), written_off),
+            promises=tuple(self._memory.promises),
+            daemons=self._mirror.daemons,
+            immovable=self._shrinker.immovable,
+            startup_seconds=config.startup_deadline,
+            limits=config.limits,
+        )
+
+    def _is_time(self, fleet: Fleet) -> bool:
+        is_due = time.time() >= min(self._shrinker.next_due, self._replacer.next_due)
+        return not self._waiting.still_arriving and (self._stale or is_due or fleet != self._planned_with)
+
+    async def _cycle(self, fleet: Fleet) -> None:
+        self._stale, self._planned_with = False, fleet
+        fork, sets = self._mirror.cluster.fork(), self._provisioner.open_sets()
+        waiting = [pod for pod in self._waiting.take() if not self._provisioner.covers(pod)]
+        for pod in waiting:
+            fork.remove(pod.uid)  # Those of lost nodes are still bound.
+        with metrics.PLAN_SECONDS.time(), metrics.PLANNING.track_inprogress():
+            planned = await asyncio.to_thread(provision, fork, waiting, sets, fleet, time.time())
+        plan = planned.plan
+        self._provisioner.apply(planned)
+        self._forget_lapsed_promises(fleet)
+        # A group whose size has changed meanwhile waits for the next plan, as its limits may no longer hold.
+        resized = {
+            then.name for then, now in zip(fleet.groups, self._fleet().groups, strict=True) if then.size != now.size
+        }
+        stand_ins = {pod.uid for pods in self._provisioner.open_sets().values() for pod in pods}
+        for scale_up in plan.scale_ups:
+            if scale_up.group not in resized:
+                self._grow(scale_up, plan, stand_ins)
+        if resized.isdisjoint(each.group for each in plan.scale_downs):
+            self._shrinker.consider(plan.scale_downs)
+        if not resized:
+            self._replacer.consider(plan.replacements)
+        self._explain(plan)
+        if not self._dry_run:
+            await self._record(plan)
+
+    def _forget_lapsed_promises(self, fleet: Fleet) -> None:
+        expecting = {node.group for node in self._mirror.cluster.nodes.values() if node.state is NodeState.STARTING}
+        expecting |= {group.name for group in fleet.groups if group.upcoming or not self._buyers[group.name].pool}
+        now, promises = time.time(), self._memory.promises
+        promises[:] = [each for each in promises if each.group in expecting and each.expires > now]
+
+    def _grow(self, scale_up: ScaleUp, plan: Plan, stand_ins: Collection[str]) -> None:
+        """Buy those of the nodes that still have a pod waiting for them."""
+        pods: dict[str, list[Pod]] = {node.name: [] for node in scale_up.nodes}
+        for placement in plan.placements:
+            if placement.node in pods and (placement.pod.uid in stand_ins or self._waiting.waits(placement.pod)):
+                pods[placement.node].append(placement.pod)
+        promises = [promise for node, promise in zip(scale_up.nodes, scale_up.promises, strict=True) if pods[node.name]]
+        if not promises or not self._order(scale_up.group, len(promises), promises):
+            return
+        size = scale_up.target - len(scale_up.nodes)
+        served = [pod for on_node in pods.values() for pod in on_node]
+        note = f"Group {scale_up.group} grows from {size} to {size + len(promises)}, for {counted(len(served), 'pod')}."
+        for pod in served:
+            if pod.uid not in stand_ins:
+                self._shrinker.bought_for(pod)
+                self._announcer.pod_event(pod, "TriggeredScaleUp", "Scaling", note)
+
+    def _order(self, group: str, count: int, promises: Collection[Promise]) -> bool:
+        buyer = self._buyers[group]
+        # A removal lowers the target when it is done, so one that is set meanwhile would be too high.
+        if buyer.removing or buyer.pool is None:
+            return False
+        target = buyer.pool.target + count
+        log.info("would add nodes" if self._dry_run else "adding nodes", group=group, count=count, target=target)
+        if self._dry_run:
+            return False
+        self._memory.promises += () if self._mirror.cluster.settings.predicting else promises
+        self._memory.note(group, purchase=Purchase(target, time.time()))
+        self._regroup()
+        buyer.wake()
+        return True
+
+    def _explain(self, plan: Plan) -> None:
+        for placement in plan.placements:
+            self._announcer.postscript(placement.pod, "")
+        for unplaced in plan.unplaced:
+            if self._announcer.postscript(unplaced.pod, unplaced.not_bought_because) and unplaced.not_bought_because:
+                self._announcer.pod_event(unplaced.pod, "NotTriggerScaleUp", "Scaling", unplaced.not_bought_because)
+
+    async def _record(self, plan: Plan) -> None:
+        for group, template in self._mirror.roster.learned.items():
+            self._memory.note(group, sample=sample_of(template))
+        try:
+            await self._memory.save()
+            await self._status.write(status_data(self._fleet().groups, self._mirror.cluster.nodes.values(), plan))
+        except ApiError as error:
+            warn_once(f"{error.problem} {error.hint}".rstrip())

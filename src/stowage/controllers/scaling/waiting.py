@@ -1,0 +1,55 @@
+"""The pods that nodes are bought for."""
+
+import time
+from collections.abc import Collection
+
+from stowage.controllers.mirror import Mirror
+from stowage.formats.objects.pods import PodRecord
+from stowage.model.node import NodeState
+from stowage.model.pod import Pod, Purpose
+from stowage.planning.scale_down import residents
+
+# Pods come in bursts, and a burst packs best whole.
+_QUIET_SECONDS, _LONGEST_BURST = 1.0, 10.0
+
+
+class Waiting:
+    """Pending pods, and those whose machine has been taken away: its node and pods linger for minutes."""
+
+    def __init__(self, mirror: Mirror) -> None:
+        self._mirror, self._names = mirror, mirror.config.autoscaler.scheduler_names
+        self._burst_began = self._last_arrival = 0.0
+        self._lost_nodes: set[str] = set()
+        mirror.pod_pending.connect(self._arrived)
+
+    @property
+    def still_arriving(self) -> bool:
+        now = time.monotonic()
+        return now - self._last_arrival < _QUIET_SECONDS and now - self._burst_began < _LONGEST_BURST
+
+    def machines_lost(self, provider_ids: Collection[str]) -> None:
+        for name, record in self._mirror.nodes.items():
+            if record.provider_id.lower() in provider_ids:
+                self._lost_nodes.add(name)
+                self._mirror.override(name, NodeState.LEAVING)
+                for tenancy in self._mirror.cluster.tenants(name):
+                    if tenancy.tentative:
+                        self._mirror.release(tenancy.id)
+
+    def take(self) -> list[Pod]:
+        """All that wait. This ends the burst."""
+        cluster, self._burst_began = self._mirror.cluster, 0.0
+        self._lost_nodes = {name for name in self._lost_nodes if residents(cluster, name)}
+        doomed = (each.pod for name in self._lost_nodes for each in residents(cluster, name) if each.pod.owner)
+        pending = (each.pod for each in self._mirror.pending.values())
+        return [pod for pod in (*pending, *doomed) if pod.scheduler in self._names and self.waits(pod)]
+
+    def waits(self, pod: Pod) -> bool:
+        record = self._mirror.pods.get(pod.uid)
+        in_flight = Purpose.BIND.hold_id(pod.uid) in self._mirror.cluster.holds
+        return record is not None and (record.node in self._lost_nodes or (record.pending and not in_flight))
+
+    def _arrived(self, record: PodRecord) -> None:
+        if record.pod.scheduler in self._names:
+            self._last_arrival = time.monotonic()
+            self._burst_began = self._burst_began or self._last_arrival
