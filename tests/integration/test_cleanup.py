@@ -115,7 +115,7 @@ async def test_it_removes_what_we_left_and_nothing_else(api: Api, kubeconfig: Pa
 async def test_it_waits_for_stowage_to_stop_and_leaves_a_running_hami_its_pods(api: Api) -> None:
     names = ("stowage", "hami-scheduler")
     await lock_for_a_pod(api, "theirs", schedulerName="hami-scheduler")
-    hami = a_pod("hami")
+    hami = a_pod("hami", schedulerName="default-scheduler")
     hami["metadata"]["labels"] = {"app.kubernetes.io/component": "hami-scheduler"}
     await api.create(PODS, hami)
     lease = Lease(api, "kube-system", "stowage", "replica-1", duration=2, renew_deadline=1.9, retry=0.1)
