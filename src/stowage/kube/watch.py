@@ -22,7 +22,7 @@ _STREAM_SECONDS = 30, 45
 _OVERRUN_SECONDS = 10
 # Up to this many objects are listed sooner than a bookmark comes, which is two seconds before a stream ends.
 _QUICK_TO_LIST = 2000
-_BOOKMARK_STREAM_SECONDS = 4
+_BOOKMARK_STREAM_SECONDS = 3
 
 T = TypeVar("T")
 
@@ -155,6 +155,7 @@ class Watch:
         self._version = page.metadata.version
 
     async def _follow_to_the_present(self) -> bool:
+        """False if nothing in the collection changes in time, and the server sends no bookmark either."""
         present = version_of(await self._api.get(self._path, {**self._query, "limit": "1"}))
 
         def arrived() -> bool:
