@@ -43,7 +43,7 @@ def buy_by_pattern(basket: Basket, showroom: Showroom, allowed: Mask, pods: Sequ
 def _worth_solving(order: Order, patterns: list[Pattern]) -> bool:
     shapes, groups = int(np.count_nonzero(order.left)), len(order.open_groups())
     settled = len(patterns) <= 1 and not order.after(patterns).left.any()
-    return not settled and shapes * groups > 1 and shapes <= _MOST_SHAPES_TO_SOLVE
+    return bool(patterns) and not settled and shapes * groups > 1 and shapes <= _MOST_SHAPES_TO_SOLVE
 
 
 def _equal_groups(order: Order, pattern: Pattern) -> list[int]:

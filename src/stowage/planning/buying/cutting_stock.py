@@ -2,72 +2,97 @@
 
 The linear programme says what each shape's pods are worth. A pattern that is worth more than its node costs
 makes the purchase cheaper, so such patterns are sought and added until none is found. Then whole nodes are
-bought where the programme is surest, and it is solved again for the pods that remain.
+bought where the programme is surest, and it is solved again for the pods that remain. The dearest nodes are
+bought first, because cheap ones make up for rounding with less waste.
 """
 
 from collections.abc import Sequence
 
 import numpy as np
 
+from stowage.engine.layout import Floats
 from stowage.planning.buying.greedy import greedy, packed
 from stowage.planning.buying.master import Master, Relaxation
 from stowage.planning.buying.order import Order
 from stowage.planning.buying.proposals import proposals
 from stowage.planning.buying.showroom import Pattern
 
-# How often patterns are sought for one group: before anything is bought, and afterwards.
-_FIRST_SEARCHES, _LATER_SEARCHES = 200, 100
-_ROUNDS_PER_PURCHASE = 2
-# A pattern must beat its price by this share. Smaller gains are lost in rounding to whole nodes.
-_WORTHWHILE = 1.002
+# The budget: how often patterns are sought for a group, and how often both ways of rounding are followed.
+_SEARCHES, _BRANCHES = 300, 6
+_FIRST_ROUNDS, _LATER_ROUNDS = 20, 2
+# A share of a price, or of the whole purchase, that is too small to spend the budget on.
+_NEGLIGIBLE = 0.002
+# A purchase that costs this many of the dearest node loses too little by rounding to be worth recombining.
+_LARGE_PURCHASE = 50
 
 
 def cutting_stock(order: Order, known: Sequence[Pattern]) -> list[Pattern]:
-    master = Master(order)
-    for pattern in known:
-        master.add(pattern)
-    relaxation, _ = _generate(master, order, _FIRST_SEARCHES)
-    bought: list[Pattern] = []
-    best, rest, searches = list(known), order, _LATER_SEARCHES
-    while more := _surest(master, rest, relaxation):
-        bought += more
-        rest = rest.after(more)
-        best = min(best, [*bought, *greedy(rest)], key=order.badness)
-        relaxation, spent = _generate(master, rest, min(searches, _ROUNDS_PER_PURCHASE * len(rest.open_groups())))
-        searches -= spent
-    return best
+    """Never worse than the purchase that is already `known`."""
+    solver = _Solver(order, known)
+    solver.dive([], order, _FIRST_ROUNDS)
+    if order.cost(solver.best) < _LARGE_PURCHASE:
+        solver.recombine()
+    return solver.best
 
 
-def _generate(master: Master, order: Order, searches: int) -> tuple[Relaxation, int]:
-    """Returns the last solution, and how many searches it took."""
-    relaxation, spent = master.relax(order), 0
-    while spent < searches:
-        groups, known = order.open_groups(), len(master.patterns)
-        spent += len(groups)
-        for group in groups:
-            threshold = _WORTHWHILE * relaxation.thresholds[group]
-            for runs in proposals(order, group, relaxation.values):
-                if sum(relaxation.values[shape] * pods for shape, pods in runs) > threshold:
-                    master.add(packed(order, group, runs, relaxation.values))
-        if len(master.patterns) == known:
-            break
+class _Solver:
+    def __init__(self, order: Order, known: Sequence[Pattern]) -> None:
+        self.best = list(known)
+        self._order, self._master, self._prices = order, Master(order), order.showroom.prices
+        self._searches, self._branches = _SEARCHES, _BRANCHES
+        for pattern in dict.fromkeys(known):
+            self._master.add(pattern)
+
+    def dive(self, bought: list[Pattern], rest: Order, rounds: int) -> None:
+        while (relaxation := self._generate(rest, rounds)).nodes.any():
+            waiting, cost, _ = self._order.badness(self.best)
+            if not waiting and self._order.cost(bought) + relaxation.cost > cost * (1 + _NEGLIGIBLE):
+                return
+            groups = np.array([pattern.group for pattern in self._master.patterns])
+            dearest = int(max(groups[relaxation.nodes > 0], key=self._prices.__getitem__))
+            nodes = np.where(groups == dearest, relaxation.nodes, 0)
+            matters = self._prices[dearest] > 5 * _NEGLIGIBLE * cost
+            if nodes.sum() < 1 and matters and self._branches:
+                self._branches -= 1
+                self.dive(bought, rest.without(dearest), _LATER_ROUNDS)
+            if not (more := self._surest(rest, nodes)):
+                rest = rest.without(dearest)
+            bought, rest, rounds = [*bought, *more], rest.after(more), _LATER_ROUNDS if matters else 0
+        self.best = min(self.best, [*bought, *greedy(rest)], key=self._order.badness)
+
+    def recombine(self) -> None:
+        """Patterns from different dives may fit together better than those of any one."""
+        mix = self._surest(self._order, self._master.whole_nodes())
+        self.best = min(self.best, mix, key=self._order.badness)
+
+    def _generate(self, order: Order, rounds: int) -> Relaxation:
+        master, groups = self._master, order.open_groups()
         relaxation = master.relax(order)
-    return relaxation, spent
-
-
-def _surest(master: Master, order: Order, relaxation: Relaxation) -> list[Pattern]:
-    """The whole nodes in a solution or, if it has none, the one that is nearest to whole."""
-    nodes = np.floor(relaxation.nodes).astype(np.int64)
-    if not nodes.any() and relaxation.nodes.any():
-        nodes[relaxation.nodes.argmax()] = 1
-    bought = []
-    for index in np.flatnonzero(nodes).tolist():
-        pattern = master.patterns[index]
-        for _ in range(nodes[index]):
-            if pattern.group not in order.open_groups():
+        for _ in range(min(rounds, self._searches // max(len(groups), 1))):
+            self._searches -= len(groups)
+            known, values = len(master.patterns), relaxation.values
+            for group in groups:
+                threshold = relaxation.thresholds[group] * (1 + _NEGLIGIBLE)
+                for runs in proposals(order, group, values):
+                    if sum(values[shape] * pods for shape, pods in runs) > threshold:
+                        master.add(packed(order, group, runs, values))
+            if len(master.patterns) == known:
                 break
-            if (pattern.counts(len(order.left)) > order.left).any():
+            relaxation = master.relax(order)
+        return relaxation
+
+    def _surest(self, order: Order, nodes: Floats) -> list[Pattern]:
+        """The whole nodes in a solution or, if it has none, the one that is nearest to whole."""
+        whole = np.floor(nodes).astype(np.int64)
+        if not whole.any():
+            whole[nodes.argmax()] = 1
+        bought = []
+        for index in np.repeat(np.arange(len(whole)), whole).tolist():
+            pattern = self._master.patterns[index]
+            if pattern.group not in order.open_groups():
+                continue
+            if not order.has_pods_for(pattern):
                 pattern = packed(order, pattern.group, pattern.runs, order.worth)
             bought.append(pattern)
             order = order.after([pattern])
-    return bought
+        return bought

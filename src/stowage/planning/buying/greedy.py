@@ -1,6 +1,7 @@
 """Buy one node at a time: the one whose pods are worth most for its price."""
 
 from collections.abc import Iterable
+from math import inf
 
 import numpy as np
 
@@ -17,17 +18,23 @@ def greedy(order: Order) -> list[Pattern]:
     # Good value can still end in several small nodes where one large one would have been cheaper.
     endings: list[list[Pattern]] = []
     offers: dict[int, Pattern] = {}
-    rest, shapes = order, len(order.left)
+    merits: dict[int, tuple[float, float]] = {}
+    rest = order
     while groups := rest.open_groups():
-        for group in groups:
-            # Packing largest first gives the same node again for as long as its pods last.
-            if group not in offers or (offers[group].counts(shapes) > rest.left).any():
-                offers[group] = packed(rest, group, (), rest.worth)
-        available = [offers[group] for group in groups]
         waiting = rest.left.sum()
-        endings += [[*bought, offer] for offer in available if sum(pods for _, pods in offer.runs) == waiting]
-        bought.append(max(available, key=lambda offer: _merit(order, offer)))
-        rest = rest.after(bought[-1:])
+        # Packing gives the same node again for as long as its pods last, and a worse one after that. So only
+        # the best offer is checked, and any that might now take all the rest.
+        best = max(groups, key=lambda group: merits.get(group, (inf, inf)))
+        closing = [group for group in groups if group in offers and offers[group].pods >= waiting]
+        if stale := [
+            group for group in {best, *closing} if group not in offers or not rest.has_pods_for(offers[group])
+        ]:
+            offers |= {group: packed(rest, group, (), rest.worth) for group in stale}
+            merits |= {group: _merit(order, offers[group]) for group in stale}
+        else:
+            endings += [[*bought, offers[group]] for group in closing]
+            bought.append(offers[best])
+            rest = rest.after([offers[best]])
     return min([bought, *endings], key=order.badness)
 
 

@@ -11,6 +11,7 @@ from stowage.planning.buying.showroom import Pattern
 
 # What it costs to leave a pod waiting, where the dearest node costs 1.
 _WAITING = 100.0
+_MOST_BRANCHES, _CLOSE_ENOUGH = 20, 0.005
 
 
 class Relaxation(NamedTuple):
@@ -59,6 +60,17 @@ class Master:
         values, limits = np.split(np.round(solution.row_dual, 9), [self._shapes])
         nodes = np.round(solution.col_value[self._shapes :], 6)
         return Relaxation(self._highs.getObjectiveValue(), nodes, values, order.showroom.prices - limits @ order.usage)
+
+    def whole_nodes(self) -> Floats:
+        """The best whole numbers of the known patterns that a short branch and bound finds. Call it last."""
+        self._ask_for(self._order)
+        columns = np.arange(self._shapes, self._shapes + len(self.patterns), dtype=np.int32)
+        self._highs.changeColsIntegrality(len(columns), columns, np.ones(len(columns), np.uint8))
+        self._highs.setOptionValue("mip_max_nodes", _MOST_BRANCHES)
+        self._highs.setOptionValue("mip_rel_gap", _CLOSE_ENOUGH)
+        self._highs.run()
+        solution = self._highs.getSolution()
+        return np.round(solution.col_value[self._shapes :]) if solution.value_valid else np.zeros(len(columns))
 
     def _ask_for(self, order: Order) -> None:
         for row, pods in enumerate(order.left.tolist()):

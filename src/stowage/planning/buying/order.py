@@ -17,7 +17,7 @@ class Order(NamedTuple):
     allowed: Mask
     worth: Floats
     left: Integers
-    # For each max and each limit: how much of it a node of each group uses, and how much remains.
+    # For each group's max and then each limit: how much of it a node of each group uses, and how much remains.
     usage: Floats
     headroom: Floats
 
@@ -35,6 +35,9 @@ class Order(NamedTuple):
         groups: list[int] = np.flatnonzero(affordable & self.allowed[:, self.left > 0].any(axis=1)).tolist()
         return groups
 
+    def has_pods_for(self, pattern: Pattern) -> bool:
+        return bool((pattern.counts(len(self.left)) <= self.left).all())
+
     def after(self, patterns: Sequence[Pattern]) -> Self:
         """What remains once a node has been bought for each pattern."""
         left, headroom = self.left.copy(), self.headroom.copy()
@@ -44,7 +47,14 @@ class Order(NamedTuple):
                 left[shape] -= pods
         return self._replace(left=np.maximum(left, 0), headroom=np.maximum(headroom, 0))
 
+    def without(self, group: int) -> Self:
+        headroom = self.headroom.copy()
+        headroom[group] = 0
+        return self._replace(headroom=headroom)
+
+    def cost(self, patterns: Sequence[Pattern]) -> float:
+        return round(float(self.showroom.prices[[pattern.group for pattern in patterns]].sum()), 9)
+
     def badness(self, patterns: Sequence[Pattern]) -> tuple[int, float, int]:
         """The pods that a purchase leaves waiting, then its cost, then its number of nodes."""
-        cost = sum(self.showroom.prices[pattern.group] for pattern in patterns)
-        return int(self.after(patterns).left.sum()), round(float(cost), 9), len(patterns)
+        return int(self.after(patterns).left.sum()), self.cost(patterns), len(patterns)

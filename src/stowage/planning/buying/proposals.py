@@ -51,13 +51,25 @@ def _most_promising(order: Order, group: int, values: Floats) -> Integers:
 
 
 def _card_fillings(sizes: Integers, values: Floats, room: Integers, left: Integers, sharing: Mask) -> Integers:
-    """Some that leave each of the other cards as much CPU and memory, and some that take all they want."""
-    found = np.zeros((0, len(values)), np.int64)
-    if not sharing.any():
-        return found
-    needs = np.column_stack([sizes[sharing, CARD_PARTS], sizes[sharing, RESOURCES]])
-    for cards in sorted({1, int(room[CARDS])}):
-        share = np.concatenate([room[CARD_PARTS], room[RESOURCES] // cards])
-        best = best_fillings(needs, values[sharing], share, left[sharing], _CARD_FILLINGS)
-        found = np.vstack([found, best @ np.eye(len(values), dtype=np.int64)[sharing]])
-    return np.unique(found, axis=0)
+    """Fill a node card by card, and keep the best few fillings at each step.
+
+    That is done twice: with each card held to its share of the CPU and memory that remain, and with twice as much.
+    """
+    found = [np.zeros((0, len(values)), np.int64)]
+    needs = np.column_stack([sizes[:, CARD_PARTS], sizes[:, RESOURCES]])
+    for appetite in (1, 2)[: room[CARDS]]:
+        cards, free, waiting = int(room[CARDS]), room[RESOURCES], left * sharing
+        while cards:
+            share = np.concatenate([room[CARD_PARTS], np.minimum(appetite * free // cards, free)])
+            best = best_fillings(needs, values, share, waiting, _CARD_FILLINGS)
+            if not len(best):
+                break
+            found.append(best)
+            used = best[0] @ sizes[:, RESOURCES]
+            copies = min(cards, _times(best[0], waiting), _times(used, free))
+            cards, free, waiting = cards - copies, free - copies * used, waiting - copies * best[0]
+    return np.unique(np.vstack(found), axis=0)
+
+
+def _times(part: Integers, whole: Integers) -> int:
+    return int((whole[part > 0] // part[part > 0]).min())

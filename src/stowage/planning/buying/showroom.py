@@ -30,6 +30,10 @@ class Pattern(NamedTuple):
     group: int
     runs: Runs
 
+    @property
+    def pods(self) -> int:
+        return sum(pods for _, pods in self.runs)
+
     def counts(self, shapes: int) -> Integers:
         counts = np.zeros(shapes, np.int64)
         for shape, pods in self.runs:
