@@ -7,10 +7,11 @@ that uses none of these rules pays almost nothing for them.
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from enum import Enum, auto
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
+from stowage.engine.by_label import ByLabel, anchors
 from stowage.engine.card_use import CardUse, use_of
 from stowage.engine.layout import Integers
 from stowage.engine.ledger import Ledger, padded
@@ -23,7 +24,6 @@ from stowage.model.surroundings import Surroundings
 Item = TypeVar("Item", bound=Hashable)
 
 _MOST_TRACKED = 1024
-_ANY = ("", "")
 
 
 class Counted(Enum):
@@ -48,33 +48,6 @@ def _is_nominee(tenancy: Tenancy) -> bool:
 
 
 Question = tuple[tuple[PodQuery, ...], Counted]
-
-
-class _ByLabel(Generic[Item]):
-    """Items filed under a label that their query requires, so that a pod finds the few it may match."""
-
-    def __init__(self) -> None:
-        self._filed: defaultdict[tuple[str, str], set[Item]] = defaultdict(set)
-
-    def add(self, query: PodQuery, item: Item) -> None:
-        for label in _anchors(query) or [_ANY]:
-            self._filed[label].add(item)
-
-    def remove(self, query: PodQuery, item: Item) -> None:
-        for label in _anchors(query) or [_ANY]:
-            self._filed[label].discard(item)
-            if not self._filed[label]:
-                del self._filed[label]
-
-    def near(self, labels: Labels) -> Iterator[Item]:
-        if self._filed:
-            for label in (_ANY, *labels.items()):
-                yield from self._filed.get(label, ())
-
-
-def _anchors(query: PodQuery) -> list[tuple[str, str]]:
-    required = next((each for each in query.selector if each.operator == "In"), None)
-    return [(required.key, value) for value in dict.fromkeys(required.values)] if required else []
 
 
 class Tally:
@@ -115,14 +88,14 @@ class Census:
         self._attachments: set[tuple[str, str]] = set()
         self._unattached: dict[str, Tally] = {}
         self._terms: dict[PeerTerm, Tally] = {}
-        self._terms_by_label: _ByLabel[PeerTerm] = _ByLabel()
+        self._terms_by_label: ByLabel[PeerTerm] = ByLabel()
         self._answers: dict[Question, Tally] = {}
-        self._questions_by_label: _ByLabel[Question] = _ByLabel()
+        self._questions_by_label: ByLabel[Question] = ByLabel()
         self._tenants_by_label: dict[str, defaultdict[str, set[str]]] = {}
 
     def set_surroundings(self, surroundings: Surroundings) -> None:
         if surroundings.namespaces != self._surroundings.namespaces:
-            self._answers, self._questions_by_label = {}, _ByLabel()
+            self._answers, self._questions_by_label = {}, ByLabel()
         self._unattached = {}
         self._attachments = {(each.claim, each.node) for each in surroundings.attachments}
         self._surroundings = surroundings
@@ -179,9 +152,9 @@ class Census:
         for port in pod.shape.constraints.host_ports:
             self._add(self.ports, port, row, sign)
         for term in pod.shape.constraints.peers:
-            self._terms_by_label.add(term.pods, term)
+            self._terms_by_label.add(term.pods.selector, term)
             if not self._add(self._terms, term, row, sign):
-                self._terms_by_label.remove(term.pods, term)
+                self._terms_by_label.remove(term.pods.selector, term)
         for claim in pod.claims:
             self._count_claim(claim, row, sign)
         for choice in tenancy.placement.volumes:
@@ -234,9 +207,9 @@ class Census:
         if len(self._answers) >= _MOST_TRACKED:
             oldest = next(iter(self._answers))
             del self._answers[oldest]
-            self._questions_by_label.remove(oldest[0][0], oldest)
+            self._questions_by_label.remove(oldest[0][0].selector, oldest)
         query = question[0][0]
-        self._questions_by_label.add(query, question)
+        self._questions_by_label.add(query.selector, question)
         tally = Tally(self._ledger)
         for tenancy in self._candidates(query):
             row = self._ledger.rows.get(tenancy.placement.node)
@@ -245,10 +218,10 @@ class Census:
         return tally
 
     def _candidates(self, query: PodQuery) -> Iterator[Tenancy]:
-        anchors = _anchors(query)
-        if not anchors:
+        required = anchors(query.selector)
+        if not required:
             yield from self._tenancies.values()
-        for key, value in anchors:
+        for key, value in required:
             if key not in self._tenants_by_label:
                 tenants = self._tenants_by_label[key] = defaultdict(set)
                 for id_, tenancy in self._tenancies.items():
@@ -267,7 +240,7 @@ class Census:
         twin.ports = {port: tally.fork(ledger) for port, tally in self.ports.items()}
         twin._terms = {term: tally.fork(ledger) for term, tally in self._terms.items()}
         for term in twin._terms:
-            twin._terms_by_label.add(term.pods, term)
+            twin._terms_by_label.add(term.pods.selector, term)
         return twin
 
 
