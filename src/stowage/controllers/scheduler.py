@@ -136,7 +136,10 @@ class Scheduler:
             self._queue.admitted(pod)
             return
         held = self._cluster.holds_for(pod)
+        held_for_others = len(self._cluster.holds) - len(held)
         outcome = schedule(self._cluster, admit([pod]), time.time())
+        if len(self._cluster.holds) - len(self._cluster.holds_for(pod)) < held_for_others:
+            self._changed(Change.POD_LEFT)  # Those whose room it has taken must look again.
         if any(hold.id not in self._cluster.holds for hold in held):
             self._changed(Change.POD_LEFT)  # The pod may have left what was kept for it to others.
         for placement in outcome.placed:
