@@ -166,7 +166,7 @@ SUGGESTIONS = {  # The cluster, the pod, the one suggestion, and the pod that fo
     "a share in place of a card": (
         [N, OLD],
         asking(gpu=1),
-        "Ask for a share of at most 6000 MiB and no cores",
+        "Ask for a share of at most 6000 MiB, not a whole card",
         a_share("p", 6000),
     ),
     "fewer cards": ([a_node("n", gpu=2)], asking(gpu=4), "Ask for at most 2 cards", asking(gpu=2)),

@@ -74,7 +74,7 @@ def _card_dials(pod: Pod, request: DeviceRequest, nodes: Sequence[Node]) -> Iter
 
     if request.whole:
         largest = max((card.memory_mib for node in nodes for card in node.devices), default=0)
-        yield dial(largest, "memory_mib", "a share of at most {} MiB and no cores", memory_percent=0, cores=0)
+        yield dial(largest, "memory_mib", "a share of at most {} MiB, not a whole card", memory_percent=0, cores=0)
     else:
         yield dial(request.memory_mib - 1, "memory_mib", "at most {} MiB of card memory")
         yield dial(request.memory_percent - 1, "memory_percent", "at most {}% of a card's memory")

@@ -1,5 +1,6 @@
 """Results for a person to read: the answer first, then what it rests on."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -19,6 +20,9 @@ from stowage.report.documents import (
     Timeline,
 )
 from stowage.report.text import counted, plain, section, some
+
+_REASON_START = re.compile(r"(?<=\.) (?=\d+ nodes?: )")
+_WORD_START = re.compile(r"(?=[A-Z])")
 
 
 def plan_table(plan: Plan) -> RenderableType:
@@ -122,8 +126,8 @@ def _explained(pods: list[PodExplanation]) -> RenderableType:
         plain(f"{some([each.pod for each in pods])}: ", "bold") + verdict,
         Padding(
             Group(
-                plain(found.message),
-                *section("Best nodes", ("node", "total", *score_names), best),
+                *map(plain, _message_lines(found)),
+                *section("Best nodes", ("node", "total", *(_WORD_START.sub(" ", name) for name in score_names)), best),
                 *section(
                     "Node groups",
                     ("group", "state", "why"),
@@ -135,6 +139,12 @@ def _explained(pods: list[PodExplanation]) -> RenderableType:
             expand=False,
         ),
     )
+
+
+def _message_lines(found: PodExplanation) -> list[str]:
+    """A line for each reason. What the message says of node groups is left to their table."""
+    summary, *reasons = _REASON_START.split(found.message.partition(" No node is added. ")[0])
+    return [summary, *(f"  {reason}" for reason in reasons)]
 
 
 def replay_table(replays: Sequence[Replay]) -> RenderableType:
