@@ -1,6 +1,7 @@
 """HAMi's scheduler, as far as Stowage can tell: its pod, its Lease, and its writes in their order."""
 
 import asyncio
+import random
 import time
 from collections import Counter
 from contextlib import suppress
@@ -99,8 +100,13 @@ def _filter(pod: Json, pods: dict[str, Json], nodes: dict[str, Json]) -> dict[st
             for row in hami.decode_rows(other["metadata"].get("annotations", {}).get(hami.ALLOCATED, ""), 8):
                 used.update({grant.card: grant.memory_mib for grant in row})
     wanted = int(parse_quantity(pod["spec"]["containers"][-1]["resources"]["limits"][hami.MEMORY]))
-    for name, node in nodes.items():
-        if pod["spec"].get("nodeSelector", {}).items() <= node["metadata"]["labels"].items():
+    registered = [each for each in nodes.items() if hami.REGISTER in each[1]["metadata"].get("annotations", {})]
+    # HAMi breaks ties between nodes at random.
+    for name, node in random.Random(pod["metadata"]["name"]).sample(registered, len(registered)):
+        if (
+            not node["spec"].get("taints")
+            and pod["spec"].get("nodeSelector", {}).items() <= node["metadata"]["labels"].items()
+        ):
             for card in hami.decode_cards(node["metadata"]["annotations"][hami.REGISTER]):
                 if used[card.id] + wanted <= card.devmem:
                     row = hami.encode_rows([[hami.Grant(card.id, wanted, 0)]])

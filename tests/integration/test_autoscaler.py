@@ -7,6 +7,7 @@ import yaml
 import stowage
 from stowage.formats.state import ConfigMap, read_state
 from tests.builders import a_container, a_deployment, a_group, a_pod, a_share
+from tests.integration.hami_double import HamiScheduler
 from tests.integration.harness import NODES, by_name, create, events, eventually, read, refusal_of, running
 from tests.integration.test_run import purchases, scaling
 
@@ -174,3 +175,30 @@ async def test_a_provisioning_request_gets_all_its_nodes_or_none_and_keeps_them(
 
     assert sorted(await running(sandbox, 3)) == ["worker-0", "worker-1", "worker-2"]
     assert [request[1:] for request in sandbox.cloud.requests] == [("target", 3)]
+
+
+async def test_beside_hamis_scheduler_it_settles_and_writes_none_of_hamis_keys(start_sandbox, start_stowage):
+    config = scaling(scheduler={"policy": "hami"}, autoscaler={"schedulerNames": ["hami-scheduler"]})
+    sandbox = await start_sandbox(config)
+    hami = HamiScheduler(sandbox)
+    await hami.deploy()
+    await hami.start()
+    run = await start_stowage(sandbox.kubeconfig, config, "--components=autoscaler")
+
+    # The best packing needs two nodes, and HAMi may well make it three.
+    workloads = {"app": 6000, "large": 9000}
+    await create(
+        sandbox, *(a_deployment(a_share(*each, schedulerName="hami-scheduler"), 2) for each in workloads.items())
+    )
+
+    async def settled():
+        before = await running(sandbox, 4), list(sandbox.cloud.requests)
+        await asyncio.sleep(6)
+        assert (await running(sandbox, 4), sandbox.cloud.requests) == before
+
+    await eventually(settled, timeout=90)
+    await hami.stop()
+    assert len(sandbox.cloud.nodes("t4")) <= 3
+    assert len(purchases(sandbox)) <= 3
+    assert run.logged("bound") == run.logged("cleared an abandoned lock") == []
+    assert sorted(hami.bound) == sorted(key.removeprefix("default/") for _, key in sandbox.kubelet.served)

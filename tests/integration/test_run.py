@@ -27,6 +27,7 @@ def purchases(sandbox):
 async def test_nodes_come_in_one_request_and_go_with_their_pods(start_sandbox, start_stowage):
     sandbox = await start_sandbox(scaling(), boot_seconds=2, register_seconds=3)
     foreign = {"hyperpod": HYPERPOD, "fargate": "aws:///a/b/fargate-ip-1.internal", "blank": "", "odd": "what"}
+    foreign |= {"hybrid": "eks-hybrid:///r/c/n", "karpenter": "aws:///use1-az4/i-0abc", "virtual": "vk://aci/n"}
     labels = {"agentpool": "t4"}
     await create(sandbox, *(a_node(name, labels=labels, spec={"providerID": id_}) for name, id_ in foreign.items()))
     await start_stowage(sandbox.kubeconfig, scaling(a_group(min=1)), elect=True)

@@ -73,7 +73,8 @@ def groups_of(nodes: Iterable[Node]) -> tuple[NodeGroup, ...]:
     """A group for each kind of node, which may grow to as many as the trace has."""
     kinds: dict[str, list[Node]] = {}
     for node in nodes:
-        size = f"{len(node.devices)}x{node.labels[_MODEL_LABEL] or 'gpu'}-{node.allocatable[CPU]}m-{node.allocatable[MEMORY] // MIB}Mi"
+        cards = f"{len(node.devices)}x{node.labels[_MODEL_LABEL] or 'gpu'}"
+        size = f"{cards}-{node.allocatable[CPU]}m-{node.allocatable[MEMORY] // MIB}Mi"
         kinds.setdefault(size, []).append(node)
     return tuple(
         NodeGroup(name, 0, len(alike), size=0, template=replace(alike[0], name=name, group=name))

@@ -1,6 +1,7 @@
 """All dealings with the cloud about one group, one at a time. A group that fails holds up no other."""
 
 import asyncio
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Collection
@@ -24,7 +25,8 @@ from stowage.planning.scale_down import residents
 
 log = structlog.get_logger()
 
-_IDLE_SECONDS, _GROWING_SECONDS = 10.0, 1.0
+# Clouds throttle reads too, so a growing pool is asked less often the longer it stays as it was.
+_IDLE_SECONDS, _SHORTEST_PAUSE = 10.0, 1.0
 _FIRST_BACK_OFF, _LONGEST_BACK_OFF, _FORGIVEN_AFTER = 300.0, 1800.0, 3 * 3600.0
 # A group that loses this many machines, on separate occasions within this long, is not worth buying from.
 _TOO_MANY_LOSSES, _LOSS_WINDOW = 3, 1800.0
@@ -41,7 +43,7 @@ class Buyer:
         self._awaited: dict[str, float] = {}
         # Machines that were there before us, with no promise outstanding. We never delete them unseen.
         self._inherited: set[str] = set()
-        self._short_since = 0.0
+        self._short_since = self._changed_at = 0.0
         self._removals: dict[str, asyncio.Future[None]] = {}
         self._losses: deque[float] = deque(maxlen=_TOO_MANY_LOSSES)
         self._woken = asyncio.Event()
@@ -81,7 +83,8 @@ class Buyer:
             self._woken.clear()
             try:
                 await self._step()
-                pause = _GROWING_SECONDS if self._expects_machines() else _IDLE_SECONDS
+                unchanged_for = time.monotonic() - self._changed_at if self._expects_machines() else math.inf
+                pause = min(max(unchanged_for / 10, _SHORTEST_PAUSE), _IDLE_SECONDS)
             except CloudBusyError as error:
                 log.info("the cloud is busy", group=self._group.name, why=error.problem)
                 await asyncio.sleep(error.retry_after)
@@ -138,7 +141,7 @@ class Buyer:
 
     def _show(self, pool: Pool) -> None:
         if pool != self._pool:
-            self._pool = pool
+            self._pool, self._changed_at = pool, time.monotonic()
             self.pool_changed(self._group.name)
 
     def _in_service(self) -> list[str]:

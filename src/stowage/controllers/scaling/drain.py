@@ -13,8 +13,10 @@ from stowage.controllers.mirror import Mirror
 from stowage.controllers.scaling.buyer import Buyer
 from stowage.controllers.taints import set_leaving
 from stowage.formats import writes
+from stowage.formats.objects import wire
 from stowage.kube import paths
 from stowage.kube.api import Api, ApiError
+from stowage.kube.watch import pages
 from stowage.model.errors import ClusterError, StowageError
 from stowage.model.node import NodeState
 from stowage.model.plan import Eviction, EvictionReason, ScaleDown
@@ -25,6 +27,8 @@ log = structlog.get_logger()
 
 _EVICTION_SECONDS, _TERMINATION_SECONDS = 120.0, 660.0
 _POLL_SECONDS = 0.2
+# For other schedulers to see the taint.
+_NOTICE_SECONDS = 1.0
 # A replacement is made at once, or for a StatefulSet as soon as its pod has gone.
 _REPLACEMENT_SECONDS = 30.0
 
@@ -60,8 +64,8 @@ class Drain:
         log.info("removing", node=self._node, why=note)
         self._announcer.node_event(self._node, "ScaleDown", f"Removing the node: {note}.")
         await set_leaving(self._api, self._node, leaving=True)
-        # This also gives other schedulers a moment to see the taint.
-        await self._mirror.catch_up()
+        await asyncio.sleep(_NOTICE_SECONDS)
+        await self._see_all_pods()
         self._check_nobody_new()
         for eviction in self._evictions:
             await self._evict(eviction)
@@ -71,6 +75,13 @@ class Drain:
             if time.monotonic() > deadline:
                 raise ClusterError(f"{staying[0].key} has not stopped")
             await asyncio.sleep(_POLL_SECONDS)
+
+    async def _see_all_pods(self) -> None:
+        """The watch may lag, and a pod that it has not shown yet must not be deleted with its machine."""
+        on_node = {"fieldSelector": f"spec.nodeName={self._node},{paths.UNFINISHED['fieldSelector']}"}
+        listed = [item async for page in pages(self._api, paths.PODS, on_node) for item in page.items or ()]
+        if not all(self._mirror.cluster.placement(wire.decode(item, wire.Named).metadata.uid) for item in listed):
+            await self._mirror.catch_up()
 
     def _occupants(self) -> list[Pod]:
         pods = (tenancy.placement.pod for tenancy in self._mirror.cluster.tenants(self._node))
