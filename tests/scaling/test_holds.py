@@ -8,7 +8,7 @@ from stowage.planning import pipeline
 from stowage.planning.promises import keep_promises
 from stowage.planning.scale_down import reserve, reserve_onto
 from tests.builders import a_budget, a_config
-from tests.scaling.world import A10, T4, a_used_node, shares
+from tests.scaling.world import A10, HOSTNAME, T4, a_used_node, shares, spread_over
 
 CONFIG = a_config(T4, A10)
 OLD = [each for name in "ab" for each in a_used_node(name, [12000], pod={"labels": {"app": "web"}})]
@@ -64,3 +64,11 @@ def test_a_node_that_arrives_smaller_keeps_what_it_can_of_its_promise(load):
     promised = keep_promises(Cluster.of(snapshot), promises, snapshot.pending, now=0)
 
     assert ([pod.name for pod in promised], promises) == (["p0", "p1"], [])
+
+
+def test_nodes_that_arrive_together_take_turns_with_pods_that_spread(load):
+    pods = shares(*[5000] * 6, **spread_over(HOSTNAME))
+    (scale_up,) = pipeline.plan(load(*pods, config=a_config(T4))).scale_ups
+    snapshot = load(*pods, *a_used_node("a", []), *a_used_node("b", []), config=a_config(T4))
+
+    assert len(keep_promises(Cluster.of(snapshot), list(scale_up.promises), snapshot.pending, now=0)) == 6

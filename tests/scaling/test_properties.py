@@ -34,7 +34,13 @@ class Planned:
             replace(each, size=each.size + more[each.name], upcoming=more[each.name]) for each in fleet.groups
         )
         promises = tuple(promise for each in self.model.scale_ups for promise in each.promises)
-        return replace(self.snapshot, fleet=replace(fleet, groups=groups, promises=promises))
+        bound = {each.pod.uid: each for each in self.model.placements if each.node in self.world.nodes}
+        return replace(
+            self.snapshot,
+            running=(*self.snapshot.running, *bound.values()),
+            pending=tuple(pod for pod in self.snapshot.pending if pod.uid not in bound),
+            fleet=replace(fleet, groups=groups, promises=promises),
+        )
 
 
 @pytest.fixture
@@ -70,7 +76,7 @@ def test_bounds_limits_and_budgets_are_kept(first):
 
     assert all(min(each.min, each.before) <= each.after and peaks[each.name] <= each.max for each in plan.groups)
     assert not plan.scale_up or all(totals[key] <= most for key, most in world.limits.items())
-    assert len(guarded) <= world.others[0]["status"]["disruptionsAllowed"]
+    assert len(guarded) <= world.budget["status"]["disruptionsAllowed"]
 
 
 def test_each_old_node_goes_or_is_told_why_not(first):

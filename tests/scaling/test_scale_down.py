@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tests.builders import a_budget, a_card, a_config, a_deployment, a_group, a_node, a_pod, a_share, on, prefers
@@ -207,6 +209,15 @@ def test_what_is_replaced(plan, objects, groups, more, bought, gone):
     result = plan(*objects, config=a_config(*groups, **more))
 
     assert (added(result), removed(result)) == (bought, gone)
+
+
+def test_nothing_is_replaced_from_a_group_that_is_backed_off(plan):
+    state = {"groups": {"t4": {"backOff": {"until": 300, "failures": 1, "message": "no capacity"}}}}
+    saved = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "stowage-state"}}
+
+    result = plan(*dear(), saved | {"data": {"state.json": json.dumps(state)}}, config=a_config(T4, A10))
+
+    assert (result.scale_up, result.scale_down) == ([], [])
 
 
 def test_a_replacement_shows_in_the_evictions_the_groups_and_the_cost(plan):

@@ -55,7 +55,7 @@ class World:
         scheduler = {"policy": policy or rng.choice(["compact", "binpack", "spread"])}
         self.config = a_config(*self.groups.values(), scheduler=scheduler, autoscaler={"limits": self.limits})
         self.nodes, self.pods = {}, {}
-        self.others = [a_budget(rng.randint(0, 3), guarded="yes")]
+        self.budget = a_budget(rng.randint(0, 3), guarded="yes")
         kinds = [self._kind(index) for index in range(rng.randint(1, 6))]
         for index in range(rng.randint(0, 6)):
             self._add_node(f"old-{index}", rng.choice(list(self.groups)))
@@ -67,7 +67,7 @@ class World:
 
     @property
     def objects(self):
-        return [*self.nodes.values(), *self.pods.values(), *self.others]
+        return [*self.nodes.values(), *self.pods.values(), self.budget]
 
     def carry_out(self, plan, moves=()):
         """`moves` gives the cards of the evicted pods, which the public plan leaves out."""
@@ -77,6 +77,7 @@ class World:
         for each in plan.placements:
             self._bind(each.pod, each.node, [(card.id, card.memory_mib, card.core_percent) for card in each.devices])
         for each in moves:
+            self.budget["status"]["disruptionsAllowed"] -= "guarded" in each.pod.labels
             self._bind(each.pod.key, each.node, [(card.device, card.memory_mib, card.cores) for card in each.grants])
         for each in plan.scale_down:
             del self.nodes[each.node]

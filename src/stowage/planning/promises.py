@@ -1,9 +1,11 @@
 """Keep the packing that nodes were bought for. Placing online would undo it, and another node would be bought."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, islice
 
 import numpy as np
+from msgspec.structs import replace
 
 from stowage.engine.cluster import Cluster
 from stowage.model.group import Promise
@@ -33,35 +35,54 @@ def keep_promises(cluster: Cluster, promises: list[Promise], pods: Iterable[Pod]
         return []
     backlog = Backlog(pod for pod in pods if not pod.gated and not cluster.holds_for(pod))
     promised = []
-    for node in arrived:
-        for placement in redeem(cluster, node, promises, backlog):
-            cluster.hold(Hold(placement, Purpose.PROMISE, now + _CLAIM_SECONDS))
-            promised.append(placement.pod)
+    for placement in redeem(cluster, arrived, promises, backlog):
+        cluster.hold(Hold(placement, Purpose.PROMISE, now + _CLAIM_SECONDS))
+        promised.append(placement.pod)
     return promised
 
 
-def redeem(cluster: Cluster, node: str, promises: list[Promise], backlog: Backlog) -> list[Placement]:
-    """Where a node would put the pods of one of its group's promises. Both are taken off their lists.
+def redeem(cluster: Cluster, nodes: Sequence[str], promises: list[Promise], backlog: Backlog) -> Iterator[Placement]:
+    """Give each node one of its group's promises. The caller enters each placement before it asks for the next.
 
-    A promise is to shapes, not to pods, so it goes to whichever pods of those shapes are waiting. If none can
-    be kept whole, because pods have gone or must wait for another zone, the node keeps the most that it can.
+    A promise is to shapes, not to pods, so it goes to whichever pods of those shapes are waiting. The promises
+    and the pods are taken off their lists. Pods that spread over nodes must take turns, so what a node cannot
+    keep at once is tried again after the others.
     """
+    offered = dict.fromkeys(nodes, promises)
+    progressing = True
+    while progressing:
+        progressing = False
+        for node, choices in offered.items():
+            if kept := _best_kept(cluster, node, choices, backlog):
+                promise, placed = kept
+                choices.remove(promise)
+                backlog.remove(placed)
+                offered[node], progressing = [_remainder(promise, placed)], True
+                yield from placed
+
+
+def _best_kept(
+    cluster: Cluster, node: str, promises: list[Promise], backlog: Backlog
+) -> tuple[Promise, list[Placement]] | None:
+    """The first promise that the node can keep whole, or else the one of which it can keep most."""
     group = cluster.nodes[node].group
-    options: dict[Promise, list[Placement]] = {}
+    parts: dict[Promise, list[Placement]] = {}
     for promise in promises:
-        if promise.group == group and promise not in options and (placed := _replay(cluster, node, promise, backlog)):
-            if len(placed) == sum(count for _, count in promise.pattern):
-                options = {promise: placed}
+        if promise.group == group and promise not in parts and (placed := _replay(cluster, node, promise, backlog)):
+            if not _remainder(promise, placed).pattern:
+                return promise, placed
+            parts[promise] = placed
+            if len(parts) == _ENOUGH_PARTS:
                 break
-            options[promise] = placed
-            if len(options) == _ENOUGH_PARTS:
-                break
-    if not options:
-        return []
-    promise, placed = max(options.items(), key=lambda option: len(option[1]))
-    promises.remove(promise)
-    backlog.remove(placed)
-    return placed
+    return max(parts.items(), key=lambda part: len(part[1]), default=None)
+
+
+def _remainder(promise: Promise, placed: list[Placement]) -> Promise:
+    owed: Counter[str] = Counter()
+    for digest, count in promise.pattern:
+        owed[digest] += count
+    owed -= Counter(placement.pod.shape.digest for placement in placed)
+    return replace(promise, pattern=tuple(owed.items()))
 
 
 def _replay(cluster: Cluster, node: str, promise: Promise, backlog: Backlog) -> list[Placement]:

@@ -64,8 +64,8 @@ class _Search:
         orders = dict.fromkeys((tuple(idlest), tuple(sorted(idlest, key=self._price, reverse=True))))
         with self._cluster.trial():
             new_node = add_node(self._cluster, group, self._fleet.daemons).name
-            deals = [_Deal(self._saving(group, nodes), nodes) for nodes in (self._absorb(new_node, o) for o in orders)]
-        best = max(deals, key=lambda deal: deal.saving)
+            options = [self._absorb(group, new_node, order) for order in orders]
+        best = max(_Deal(self._saving(group, nodes), nodes) for nodes in options)
         return best if best.saving else None
 
     def _may_give_way(self, node: str, group: NodeGroup) -> bool:
@@ -76,18 +76,18 @@ class _Search:
             and account.group_of(node).priority <= group.priority
         )
 
-    def _absorb(self, new_node: str, candidates: tuple[str, ...]) -> list[str]:
+    def _absorb(self, group: NodeGroup, new_node: str, candidates: tuple[str, ...]) -> list[str]:
         """Those of the candidates that could go if the new node were there."""
         account, cluster = self._account, self._cluster
         destinations, spare = mask_of(cluster, (*account.staying, new_node)), account.spare.copy()
-        spare[new_group := cluster.nodes[new_node].group or ""] += 1
+        spare[group.name] += 1
         absorbed: list[str] = []
         paid_for, misses = account.moved.copy(), 0
         with cluster.trial():
             for node in candidates:
                 if misses == _PATIENCE:
                     break
-                if spare[own := account.group_of(node).name] <= 0 or (new_group, node) in self._hopeless:
+                if spare[own := account.group_of(node).name] <= 0 or (group.name, node) in self._hopeless:
                     continue
                 outcome = vacate(cluster, [node], destinations, paid_for=paid_for)
                 if not isinstance(outcome, str):
@@ -99,7 +99,7 @@ class _Search:
                 elif absorbed:
                     misses += 1
                 else:
-                    self._hopeless.add((new_group, node))
+                    self._hopeless.add((group.name, node))
         return absorbed
 
     def _strike(self, group: NodeGroup, nodes: list[str]) -> Replacement | None:

@@ -34,9 +34,9 @@ def scale_up(
     cluster: Cluster, fleet: Fleet, serving: Sequence[str], promises: list[Promise], pods: Sequence[Pod], now: float
 ) -> Growth:
     """Leaves the new nodes in the cluster, with their pods on them."""
-    basket, backlog = Basket(cluster, fleet), Backlog(pods)
-    for node in basket.nodes:
-        basket.seat(redeem(cluster, node, promises, backlog))
+    basket = Basket(cluster, fleet)
+    if promises:
+        basket.seat(redeem(cluster, basket.nodes, promises, Backlog(pods)))
     rehearse(basket, pods)
     for _ in range(_MOST_REHEARSALS):
         shop(basket, pods)

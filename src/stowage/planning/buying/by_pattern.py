@@ -7,6 +7,7 @@ import numpy as np
 
 from stowage.engine.layout import Mask
 from stowage.model.pod import Pod
+from stowage.model.shape import Shape
 from stowage.planning.backlog import packing_order
 from stowage.planning.buying.basket import Basket
 from stowage.planning.buying.greedy import greedy
@@ -18,7 +19,7 @@ _MOST_SHAPES_TO_SOLVE = 200
 
 
 def buy_by_pattern(basket: Basket, showroom: Showroom, allowed: Mask, pods: Sequence[Pod]) -> None:
-    by_shape: dict[object, deque[Pod]] = {shape: deque() for shape in showroom.shapes}
+    by_shape: dict[Shape, deque[Pod]] = {shape: deque() for shape in showroom.shapes}
     for pod in sorted(pods, key=packing_order):
         by_shape[pod.shape].append(pod)
     queues = list(by_shape.values())
@@ -36,8 +37,8 @@ def buy_by_pattern(basket: Basket, showroom: Showroom, allowed: Mask, pods: Sequ
         if group := min(filter(basket.may_grow, groups), key=basket.size, default=None):
             node = basket.buy(group)
             for shape, count in pattern.runs:
-                for _ in basket.fill(node, [queues[shape]], count):
-                    queues[shape].popleft()
+                for placement in basket.fill(node, [queues[shape]], count):
+                    queues[shape].remove(placement.pod)
 
 
 def _worth_solving(order: Order, patterns: list[Pattern]) -> bool:

@@ -17,21 +17,20 @@ from stowage.planning.buying.order import Order
 from stowage.planning.buying.proposals import proposals
 from stowage.planning.buying.showroom import Pattern
 
-# The budget: how often patterns are sought for a group, and how often both ways of rounding are followed.
-_SEARCHES, _BRANCHES = 300, 6
+# The budget. A search for one group's patterns spends a unit for each shape, and at least `_FEW_SHAPES`.
+_EFFORT, _FEW_SHAPES = 6000, 20
 _FIRST_ROUNDS, _LATER_ROUNDS = 20, 2
-# A share of a price, or of the whole purchase, that is too small to spend the budget on.
-_NEGLIGIBLE = 0.002
-# A purchase that costs this many of the dearest node loses too little by rounding to be worth recombining.
-_LARGE_PURCHASE = 50
+# How often both ways of rounding are followed, and the most patterns that are recombined.
+_BRANCHES, _MOST_TO_RECOMBINE = 6, 300
+# Gains below this share of a cost are not pursued, and nodes below this share of the purchase are simply rounded.
+_NEGLIGIBLE, _SMALL_NODE = 0.002, 0.01
 
 
 def cutting_stock(order: Order, known: Sequence[Pattern]) -> list[Pattern]:
     """Never worse than the purchase that is already `known`."""
     solver = _Solver(order, known)
     solver.dive([], order, _FIRST_ROUNDS)
-    if order.cost(solver.best) < _LARGE_PURCHASE:
-        solver.recombine()
+    solver.recombine()
     return solver.best
 
 
@@ -39,11 +38,13 @@ class _Solver:
     def __init__(self, order: Order, known: Sequence[Pattern]) -> None:
         self.best = list(known)
         self._order, self._master, self._prices = order, Master(order), order.showroom.prices
-        self._searches, self._branches = _SEARCHES, _BRANCHES
+        self._searches = _EFFORT // max(int(np.count_nonzero(order.left)), _FEW_SHAPES)
+        self._branches = _BRANCHES
         for pattern in dict.fromkeys(known):
             self._master.add(pattern)
 
     def dive(self, bought: list[Pattern], rest: Order, rounds: int) -> None:
+        """Complete a purchase. Where the programme wants less than one dear node, also try doing without."""
         while (relaxation := self._generate(rest, rounds)).nodes.any():
             waiting, cost, _ = self._order.badness(self.best)
             if not waiting and self._order.cost(bought) + relaxation.cost > cost * (1 + _NEGLIGIBLE):
@@ -51,7 +52,7 @@ class _Solver:
             groups = np.array([pattern.group for pattern in self._master.patterns])
             dearest = int(max(groups[relaxation.nodes > 0], key=self._prices.__getitem__))
             nodes = np.where(groups == dearest, relaxation.nodes, 0)
-            matters = self._prices[dearest] > 5 * _NEGLIGIBLE * cost
+            matters = self._prices[dearest] > _SMALL_NODE * cost
             if nodes.sum() < 1 and matters and self._branches:
                 self._branches -= 1
                 self.dive(bought, rest.without(dearest), _LATER_ROUNDS)
@@ -62,8 +63,9 @@ class _Solver:
 
     def recombine(self) -> None:
         """Patterns from different dives may fit together better than those of any one."""
-        mix = self._surest(self._order, self._master.whole_nodes())
-        self.best = min(self.best, mix, key=self._order.badness)
+        if len(self._master.patterns) <= _MOST_TO_RECOMBINE:
+            mix = self._surest(self._order, self._master.whole_nodes())
+            self.best = min(self.best, mix, key=self._order.badness)
 
     def _generate(self, order: Order, rounds: int) -> Relaxation:
         master, groups = self._master, order.open_groups()

@@ -17,8 +17,11 @@ _MOST_REVISIONS = 4
 
 def drop_needless(basket: Basket) -> None:
     """Do without any new node whose pods fit on the others."""
-    while [node for node in _emptiest(basket.cluster, basket.bought, _MOST_TO_DROP) if basket.give_up([node])]:
-        pass
+    dropped = True
+    while dropped:
+        dropped = False
+        for node in _emptiest(basket.cluster, basket.bought, _MOST_TO_DROP):
+            dropped |= basket.give_up([node])
 
 
 def forestall_replacements(basket: Basket, serving: Sequence[str]) -> None:

@@ -18,7 +18,7 @@ def rehearse(basket: Basket, pods: Sequence[Pod]) -> bool:
     seated = [placement.pod for placement in basket.placements()]
     if basket.cluster.settings.predicting:
         _as_the_other_scheduler(basket, pods)
-    else:
+    elif basket.bought:
         _spread_again(basket)
     return bool(basket.waiting(seated))
 

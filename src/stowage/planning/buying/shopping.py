@@ -20,11 +20,11 @@ def shop(basket: Basket, pods: Sequence[Pod]) -> None:
     pods = basket.waiting(pods)
     priorities = sorted({pod.priority for pod in pods}, reverse=True)
     if len(priorities) > 1:
+        growing = list(filter(basket.may_grow, basket.groups))
         with basket.trial() as trial:
             _shop(basket, pods)
-            if all(pod.priority == priorities[-1] for pod in basket.waiting(pods)) or all(
-                map(basket.may_grow, filter(lambda group: basket.added[group.name], basket.groups))
-            ):
+            outranking = any(pod.priority > priorities[-1] for pod in basket.waiting(pods))
+            if not outranking or all(map(basket.may_grow, growing)):
                 trial.commit()
         if trial.committed:
             return
@@ -45,12 +45,13 @@ def _shop(basket: Basket, pods: Sequence[Pod]) -> None:
         shapes = sorted({pod.shape for pod in pods}, key=lambda shape: shape.digest)
         showroom = Showroom(basket.cluster, groups, basket.fleet.daemons, shapes)
         entangled = _entangled(basket, pods)
+        excluded = {pod.uid for pod in entangled}
+        independent = [pod for pod in pods if pod.uid not in excluded]
         for allowed in _by_preference(showroom):
             if entangled:
                 buy_one_by_one(basket, showroom, allowed, basket.waiting(entangled))
                 basket.top_up(Backlog(pod for pod in basket.waiting(pods) if not _has_preference(pod)))
-            free = {pod.uid for pod in pods} - {pod.uid for pod in entangled}
-            buy_by_pattern(basket, showroom, allowed, [pod for pod in basket.waiting(pods) if pod.uid in free])
+            buy_by_pattern(basket, showroom, allowed, basket.waiting(independent))
             basket.drop_empty()
             # The showroom cannot know everything about the cluster, which has the last word.
             buy_one_by_one(basket, showroom, allowed, basket.waiting(pods))
