@@ -57,7 +57,7 @@ def _as_kubectl_saves(pod: Json) -> Json:
     )
     probe = {"failureThreshold": 3, "httpGet": {"path": "/health", "port": 8000, "scheme": "HTTP"}, "periodSeconds": 10}
     container |= {
-        "env": [{"name": f"SETTING_NUMBER_{index}", "value": f"the-value-of-setting-{index}"} for index in range(50)],
+        "env": [{"name": f"SETTING_NUMBER_{index}", "value": f"the-value-of-setting-{index}"} for index in range(32)],
         "ports": [{"containerPort": 8000, "name": "http", "protocol": "TCP"}],
         "volumeMounts": mounts,
         **dict.fromkeys(("livenessProbe", "readinessProbe", "startupProbe"), probe),

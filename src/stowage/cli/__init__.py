@@ -3,6 +3,7 @@
 Commands import what they need when they run, so that `--help` answers at once.
 """
 
+import gc
 import sys
 from typing import Annotated
 
@@ -39,6 +40,8 @@ def stowage(
 
 
 def main() -> None:
+    # A cluster is many small objects that live long and hold no cycles, so walking them often is wasted.
+    gc.set_threshold(100_000)
     try:
         app(prog_name="stowage")
     except StowageError as error:

@@ -4,6 +4,7 @@ import asyncio
 import secrets
 import signal
 import socket
+import sys
 from collections.abc import Coroutine
 from typing import Any
 
@@ -24,6 +25,8 @@ log = structlog.get_logger()
 
 async def run(options: RunOptions) -> None:
     """Returns on SIGTERM or SIGINT, with the lease released."""
+    # The event loop gives up the GIL at every write and kernel call, and must get it back from a planner at once.
+    sys.setswitchinterval(0.0005)
     file = ConfigFile(options.config, options.check)
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from itertools import count
 
+from stowage.model.plan import Refusal
 from stowage.model.pod import Pod
 from stowage.model.reason import Change
 from stowage.planning.schedule import likeness
@@ -15,6 +16,7 @@ class _Bench:
     """Refused pods that get the same answer, so that trying the first answers for all."""
 
     cured_by: Change
+    refusal: Refusal | None = None
     pods: dict[str, Pod] = field(default_factory=dict)
 
 
@@ -54,9 +56,17 @@ class Queue:
         bench.cured_by |= cured_by
         bench.pods[pod.uid] = pod
 
-    def beside(self, pod: Pod) -> list[Pod]:
-        """A resting pod, and those that rest for the same reason."""
-        return list(self._benches[self._bench_of[pod.uid]].pods.values())
+    def refuse(self, pod: Pod, refusal: Refusal) -> list[Pod]:
+        """Rest a pod. Returns those for which this refusal is news: the pod, and any that rested for another."""
+        self.rest(pod, refusal.cured_by, alone=bool(pod.nominated))
+        bench = self._benches[self._bench_of[pod.uid]]
+        known, bench.refusal = bench.refusal, refusal
+        return [pod] if refusal is known else list(bench.pods.values())
+
+    def standing_refusal(self, pod: Pod) -> Refusal | None:
+        """What pods like this one were told, if nothing has happened since that could cure it."""
+        key = likeness(pod)
+        return self._benches[key].refusal if key in self._benches and key not in self._called else None
 
     def wake(self, changes: Change) -> None:
         for key, bench in self._benches.items():

@@ -18,7 +18,7 @@ from stowage.formats import writes
 from stowage.formats.objects.pods import PodRecord
 from stowage.kube import paths
 from stowage.kube.api import STRATEGIC_PATCH, Api, ApiError
-from stowage.model.plan import EvictionReason, Preemption
+from stowage.model.plan import EvictionReason, Preemption, Refusal
 from stowage.model.pod import Placement, Pod
 from stowage.model.reason import Change
 from stowage.planning.preempt import awaiting, renominate
@@ -136,6 +136,9 @@ class Scheduler:
             self._queue.admitted(pod)
             return
         held = self._cluster.holds_for(pod)
+        if not (was_resting or held or pod.nominated or self._changes) and (known := self._queue.standing_refusal(pod)):
+            self._refuse(pod, known)
+            return
         held_for_others = len(self._cluster.holds) - len(held)
         outcome = schedule(self._cluster, admit([pod]), time.time())
         if len(self._cluster.holds) - len(self._cluster.holds_for(pod)) < held_for_others:
@@ -149,10 +152,12 @@ class Scheduler:
             self._queue.admitted(pod)
             self._nominate(preemption)
         if outcome.unplaced:
-            refusal = diagnose(self._cluster, pod)
-            self._queue.rest(pod, refusal.cured_by, alone=bool(pod.nominated))
-            for each in self._queue.beside(pod) if was_resting else [pod]:
-                self._announcer.waiting(each, refusal.message, frozenset(refusal.reasons))
+            self._refuse(pod, diagnose(self._cluster, pod))
+
+    def _refuse(self, pod: Pod, refusal: Refusal) -> None:
+        reasons = frozenset(refusal.reasons)
+        for each in self._queue.refuse(pod, refusal):
+            self._announcer.waiting(each, refusal.message, reasons)
 
     def _bind(self, placement: Placement) -> None:
         if self._binder:

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from stowage.engine import layout
-from stowage.engine.asks import Translator
+from stowage.engine.asks import Translator, size_of
 from stowage.engine.attributes import Attributes
 from stowage.engine.layout import Outlook
 from stowage.engine.ledger import Ledger
@@ -16,8 +16,9 @@ from stowage.model.node import CPU, MEMORY
 from stowage.model.selectors import Selector
 from stowage.model.shape import Shape
 
-# The commonest shapes that make up this much of the pods stand for all, up to a limit.
-_COVERAGE, _MOST_SHAPES = 0.97, 96
+# The commonest shapes that make up this much of the pods stand for all. Scoring a card takes time for each
+# distinct request of cards among them, so those are limited too.
+_COVERAGE, _MOST_SHAPES, _MOST_REQUESTS = 0.97, 96, 24
 # Weights are refreshed at doubling intervals, up to a number of pods that grows with the cluster. A refresh
 # rescores every node, so its cost a pod then stays the same at any size.
 _CARDS_PER_POD_OF_INTERVAL, _SHORTEST_LONG_INTERVAL = 16, 100
@@ -67,11 +68,16 @@ class Mix:
         free = (np.maximum(1000 - taken, 0) * (cards["tenants"] < cards["shares"])).sum(axis=1)
         everything = 1000 * max(int(ledger.nodes["cards"].sum()), 1)
         weights: dict[Shape, float] = {}
+        requests: set[tuple[int, ...]] = set()
         uncovered = _COVERAGE * self._counts.total()
         for shape, count in sorted(self._counts.items(), key=lambda item: (-item[1], item[0].digest)):
             if uncovered <= 0 or len(weights) == _MOST_SHAPES:
                 break
             uncovered -= count
+            request = max(map(size_of, shape.demand.devices))
+            if len(requests) == _MOST_REQUESTS and request not in requests:
+                continue
+            requests.add(request)
             room = int(free[usable_nodes(shape)].sum()) / everything
             weights[shape] = count / (room + _SCARCITY_FLOOR) ** _SCARCITY_POWER
         total = sum(weights.values())

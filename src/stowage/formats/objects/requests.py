@@ -53,7 +53,8 @@ def resized_containers(pod: wire.Pod) -> dict[str, Counter[str]]:
         status = statuses.get(container.name)
         if transient or status is None or status.resources is None:
             continue
-        if not (container.resources.requests == status.resources.requests == status.allocated_resources):
+        asked = container.resources.requests.items()
+        if not (asked == status.resources.requests.items() and asked >= status.allocated_resources.items()):
             actual = amounts(status.resources.requests) | amounts(status.allocated_resources)
             infeasible = pod.status.condition("PodResizePending").reason == "Infeasible"
             resized[container.name] = actual if infeasible else actual | _requested(container.resources)
