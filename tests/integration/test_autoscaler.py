@@ -119,10 +119,10 @@ async def test_a_dear_node_is_replaced_by_a_cheap_one_that_starts_first(start_sa
     assert [request[:2] for request in sandbox.cloud.requests] == [("cheap", "target"), ("dear", "remove")]
 
 
-def a_request(name, count):
+def a_request(name, *counts):
     spec = {
         "provisioningClassName": "atomic-scale-up.stowage.dev",
-        "podSets": [{"podTemplateRef": {"name": "worker"}, "count": count}],
+        "podSets": [{"podTemplateRef": {"name": "worker"}, "count": count} for count in counts],
     }
     return {
         "apiVersion": "autoscaling.x-k8s.io/v1",
@@ -151,7 +151,7 @@ async def test_a_provisioning_request_gets_all_its_nodes_or_none_and_keeps_them(
     # No webhook has added the count of cards to a template.
     template = {"metadata": {"name": "worker"}, "template": {"spec": a_pod("", a_container(gpumem=9000))["spec"]}}
     await sandbox.api.create("/api/v1/namespaces/default/podtemplates", template)
-    await start_stowage(sandbox.kubeconfig, config)
+    first = await start_stowage(sandbox.kubeconfig, config)
 
     async def says(name, status, reason):
         conditions = (await read(sandbox, f"{REQUESTS}/{name}")).get("status", {}).get("conditions", [])
@@ -166,12 +166,19 @@ async def test_a_provisioning_request_gets_all_its_nodes_or_none_and_keeps_them(
     assert "max of 3" in (await eventually(lambda: says("too-many", "False", "CapacityIsNotFound")))[0]
     assert purchases(sandbox) == []
 
-    await sandbox.api.create(REQUESTS, a_request("job", 3))
+    await sandbox.api.create(REQUESTS, a_request("job", 2, 1))
     await eventually(lambda: says("job", "True", "CapacityIsProvisioned"))
     await create(sandbox, a_share("stranger", 9000))
     await refusal_of(sandbox, "stranger", containing="max of 3")
     consumes = {"autoscaling.x-k8s.io/consume-provisioning-request": "job"}
-    await create(sandbox, *(a_share(f"worker-{index}", 9000, annotations=consumes) for index in range(3)))
+    workers = [a_share(f"worker-{index}", 9000, annotations=consumes) for index in range(3)]
+    await create(sandbox, workers[0])
+    await running(sandbox, 1)
+
+    # The rest of the booking outlasts a restart, though the stranger has waited longer.
+    first.kill()
+    await start_stowage(sandbox.kubeconfig, config)
+    await create(sandbox, *workers[1:])
 
     assert sorted(await running(sandbox, 3)) == ["worker-0", "worker-1", "worker-2"]
     assert [request[1:] for request in sandbox.cloud.requests] == [("target", 3)]

@@ -70,8 +70,7 @@ class Term:
                 api, cloud, mirror, self._memory, announcer, self._options.namespace, self._may_write, dry_run=dry_run
             )
             tasks.create_task(autoscaler.run())
-            if self._memory.promises:
-                await autoscaler.acquainted()
+            await autoscaler.restored()
         if SCHEDULER in self._components:
             self._start_scheduling(tasks, announcer, requests)
         log.info("running", components=",".join(self._components), nodes=len(mirror.nodes), pods=len(mirror.pods))

@@ -1,6 +1,6 @@
 """ProvisioningRequest, by which Kueue asks for nodes before it lets a workload's pods be scheduled."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -35,21 +35,27 @@ class Request(Named, frozen=True):
     def has(self, condition: str) -> bool:
         return self.status.condition(condition).status == "True"
 
-    def stand_ins(self, pod_set: PodSet, template: "PodTemplate") -> list[wire.Pod]:
-        """The pods that will come. Raises ValueError."""
-        if not 0 < pod_set.count <= _MOST_PODS:
-            raise ValueError(f"a pod set has {pod_set.count} pods, not from 1 to {_MOST_PODS}")
-        own, source = self.metadata, template.template
-        shared = replace(
+    def stand_ins(self, templates: Sequence["PodTemplate"]) -> list[wire.Pod]:
+        """The pods that will come, given the template of each pod set. Raises ValueError."""
+        counts = [pod_set.count for pod_set in self.spec.pod_sets]
+        if min(counts, default=0) < 1 or sum(counts) > _MOST_PODS:
+            raise ValueError(f"it needs a pod in every pod set, and from 1 to {_MOST_PODS} in all")
+        each_pod = [template for template, count in zip(templates, counts, strict=True) for _ in range(count)]
+        # Numbered across the sets, since two of them may share a template.
+        return [self._stand_in(template, index) for index, template in enumerate(each_pod)]
+
+    def _stand_in(self, template: "PodTemplate", index: int) -> wire.Pod:
+        own, source, name = self.metadata, template.template, f"{template.metadata.name}-{index}"
+        metadata = replace(
             source.metadata,
+            name=name,
+            uid=f"{own.uid}/{name}",
             namespace=own.namespace,
             annotations={**source.metadata.annotations, _CONSUMES[0]: own.name},
             creation_timestamp=own.creation_timestamp,
             owner_references=(wire.Owner("ProvisioningRequest", own.name, controller=True),),
         )
-        spec = replace(source.spec, scheduling_gates=(), preemption_policy="Never")
-        names = (f"{template.metadata.name}-{index}" for index in range(pod_set.count))
-        return [wire.Pod(replace(shared, name=name, uid=f"{own.uid}/{name}"), spec) for name in names]
+        return wire.Pod(metadata, replace(source.spec, scheduling_gates=(), preemption_policy="Never"))
 
     def with_condition(self, type_: str, status: bool, reason: str, message: str, now: float) -> object | None:
         """A patch of the status, or None if it says so already."""

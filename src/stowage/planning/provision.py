@@ -8,6 +8,7 @@ from stowage.engine.cluster import Cluster
 from stowage.model.plan import Plan
 from stowage.model.pod import Hold, Placement, Pod, Purpose
 from stowage.model.snapshot import Fleet
+from stowage.planning.backlog import packing_order
 from stowage.planning.pipeline import decide
 
 
@@ -44,3 +45,13 @@ def book(cluster: Cluster, placements: Collection[Placement], expires: float) ->
             cluster.hold(Hold(placement, Purpose.BOOKING, expires))
         trial.commit()
     return True
+
+
+def rebook(cluster: Cluster, stand_ins: Collection[Pod], come: Collection[Pod], expires: float) -> None:
+    """After a restart, hold what room there still is for those of a set's pods that have not `come` yet."""
+    owed = sorted(stand_ins, key=packing_order)
+    for pod in list(come)[: len(owed)]:
+        owed.remove(next((each for each in owed if each.shape.demand.devices == pod.shape.demand.devices), owed[0]))
+    for pod in owed:
+        if placement := fit.choose(cluster, pod, tightest=True):
+            cluster.hold(Hold(placement, Purpose.BOOKING, expires))

@@ -12,12 +12,13 @@ from stowage.controllers import metrics
 from stowage.controllers.announcer import Announcer
 from stowage.controllers.memory import Memory
 from stowage.controllers.mirror import Mirror, warn_once
+from stowage.controllers.scaling.arrivals import members
 from stowage.controllers.scaling.buyer import Buyer
 from stowage.controllers.scaling.provisioner import Provisioner
 from stowage.controllers.scaling.replacer import Replacer
 from stowage.controllers.scaling.shrinker import Shrinker
 from stowage.controllers.scaling.waiting import Waiting
-from stowage.formats.state import Purchase, sample_of
+from stowage.formats.state import sample_of
 from stowage.formats.status import STATUS_NAME, status_data
 from stowage.kube.api import Api, ApiError
 from stowage.kube.config_maps import OwnConfigMap
@@ -35,6 +36,7 @@ _TICK_SECONDS = 0.2
 # Planning rests this many times as long as it ran, so that it takes a bounded share of the CPU.
 _REST_FACTOR = 3
 _FIRST_ANSWER_SECONDS = 5.0
+_AFTER_FAILURE_SECONDS = 10.0
 
 
 class Autoscaler:
@@ -66,12 +68,9 @@ class Autoscaler:
             buyer.pool_changed.connect(self._regroup)
             buyer.lost.connect(self._waiting.machines_lost)
 
-    async def acquainted(self) -> None:
-        """Wait, but not for long, to hear which nodes are whose."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_FIRST_ANSWER_SECONDS):
-                for buyer in self._buyers.values():
-                    await buyer.asked.wait()
+    async def restored(self) -> None:
+        """Wait, but not for long, until the room that was promised or booked before a restart is safe again."""
+        await _briefly(self._provisioner.restored, *(self._first_answers if self._memory.promises else ()))
 
     async def run(self) -> None:
         self._regroup()
@@ -80,14 +79,26 @@ class Autoscaler:
             tasks.create_task(self._provisioner.run())
             for buyer in self._buyers.values():
                 tasks.create_task(buyer.run())
-            await self.acquainted()
+            await _briefly(self._provisioner.restored, *self._first_answers)
             while True:
                 await asyncio.sleep(_TICK_SECONDS)
-                self._replacer.advance()
-                if self._is_time(fleet := self._fleet()):
-                    started = time.monotonic()
-                    await self._cycle(fleet)
-                    await asyncio.sleep(_REST_FACTOR * (time.monotonic() - started))
+                try:
+                    await self._tick()
+                except Exception:  # Scheduling must go on, and a restart would only meet the same cluster.
+                    log.exception("scaling could not be planned")
+                    self._mark_stale()
+                    await asyncio.sleep(_AFTER_FAILURE_SECONDS)
+
+    @property
+    def _first_answers(self) -> list[asyncio.Event]:
+        return [buyer.asked for buyer in self._buyers.values()]
+
+    async def _tick(self) -> None:
+        self._replacer.advance()
+        if self._is_time(fleet := self._fleet()):
+            started = time.monotonic()
+            await self._cycle(fleet)
+            await asyncio.sleep(_REST_FACTOR * (time.monotonic() - started))
 
     def _mark_stale(self, _: object = None) -> None:
         self._stale = True
@@ -95,6 +106,7 @@ class Autoscaler:
     def _regroup(self, _: object = None) -> None:
         pools = {name: buyer.pool for name, buyer in self._buyers.items() if buyer.pool}
         self._mirror.regroup(pools, self._memory.state.learned())
+        self._waiting.machines_listed({machine for pool in pools.values() for machine in members(pool)})
         self._stale = True
 
     def _fleet(self) -> Fleet:
@@ -126,13 +138,10 @@ class Autoscaler:
         self._provisioner.apply(planned)
         self._forget_lapsed_promises(fleet)
         # A group whose size has changed meanwhile waits for the next plan, as its limits may no longer hold.
-        resized = {
-            then.name for then, now in zip(fleet.groups, self._fleet().groups, strict=True) if then.size != now.size
-        }
-        stand_ins = {pod.uid for pods in self._provisioner.open_sets().values() for pod in pods}
-        for scale_up in plan.scale_ups:
-            if scale_up.group not in resized:
-                self._grow(scale_up, plan, stand_ins)
+        growth = {now.name: now.size - then.size for then, now in zip(fleet.groups, self._fleet().groups, strict=True)}
+        resized = {group for group, nodes in growth.items() if nodes}
+        if all(nodes <= 0 for nodes in growth.values()):  # Otherwise the cluster's own limits may not hold either.
+            self._grow_all(plan, resized)
         if resized.isdisjoint(each.group for each in plan.scale_downs):
             self._shrinker.consider(plan.scale_downs)
         if not resized:
@@ -146,6 +155,21 @@ class Autoscaler:
         expecting |= {group.name for group in fleet.groups if group.upcoming or not self._buyers[group.name].pool}
         now, promises = time.time(), self._memory.promises
         promises[:] = [each for each in promises if each.group in expecting and each.expires > now]
+
+    def _grow_all(self, plan: Plan, resized: Collection[str]) -> None:
+        stand_ins = {pod.uid for pods in self._provisioner.open_sets().values() for pod in pods}
+        requested = {each.node for each in plan.placements if each.pod.uid in stand_ins}
+        for_requests = {each.group for each in plan.scale_ups if any(node.name in requested for node in each.nodes)}
+        blocked = {
+            each.group
+            for each in plan.scale_ups
+            if each.group in resized or self._buyers[each.group].target_after(len(each.nodes)) is None
+        }
+        if blocked & for_requests:  # A request gets all its nodes or none.
+            blocked |= for_requests
+        for scale_up in plan.scale_ups:
+            if scale_up.group not in blocked:
+                self._grow(scale_up, plan, stand_ins)
 
     def _grow(self, scale_up: ScaleUp, plan: Plan, stand_ins: Collection[str]) -> None:
         """Buy those of the nodes that still have a pod waiting for them."""
@@ -166,17 +190,13 @@ class Autoscaler:
 
     def _order(self, group: str, count: int, promises: Collection[Promise]) -> bool:
         buyer = self._buyers[group]
-        # A removal lowers the target when it is done, so one that is set meanwhile would be too high.
-        if buyer.removing or buyer.pool is None:
+        if (target := buyer.target_after(count)) is None:
             return False
-        target = buyer.pool.target + count
         log.info("would add nodes" if self._dry_run else "adding nodes", group=group, count=count, target=target)
         if self._dry_run:
             return False
         self._memory.promises += () if self._mirror.cluster.settings.predicting else promises
-        self._memory.note(group, purchase=Purchase(target, time.time()))
-        self._regroup()
-        buyer.wake()
+        buyer.order(target)
         return True
 
     def _explain(self, plan: Plan) -> None:
@@ -194,3 +214,10 @@ class Autoscaler:
             await self._status.write(status_data(self._fleet().groups, self._mirror.cluster.nodes.values(), plan))
         except ApiError as error:
             warn_once(f"{error.problem} {error.hint}".rstrip())
+
+
+async def _briefly(*events: asyncio.Event) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_FIRST_ANSWER_SECONDS):
+            for event in events:
+                await event.wait()

@@ -1,9 +1,7 @@
 """All dealings with the cloud about one group, one at a time. A group that fails holds up no other."""
 
 import asyncio
-import math
 import time
-from collections import deque
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
@@ -15,21 +13,24 @@ from stowage.clouds.cloud import Cloud
 from stowage.controllers import metrics
 from stowage.controllers.memory import Memory
 from stowage.controllers.mirror import Mirror, warn_once
+from stowage.controllers.scaling.arrivals import Arrivals, members
+from stowage.controllers.scaling.back_off import Losses, next_back_off
+from stowage.controllers.scaling.removals import Removals
 from stowage.controllers.signal import Signal
 from stowage.formats.config import GroupConfig
-from stowage.formats.state import BackOff
-from stowage.model.errors import CloudBusyError, CloudError, ClusterError, StowageError
+from stowage.formats.state import Purchase
+from stowage.model.errors import CloudBusyError, CloudError, ClusterError, NoCapacityError, StowageError
 from stowage.model.group import Pool
 from stowage.model.node import NodeState
 from stowage.planning.scale_down import residents
 
 log = structlog.get_logger()
 
-# Clouds throttle reads too, so a growing pool is asked less often the longer it stays as it was.
-_IDLE_SECONDS, _SHORTEST_PAUSE = 10.0, 1.0
-_FIRST_BACK_OFF, _LONGEST_BACK_OFF, _FORGIVEN_AFTER = 300.0, 1800.0, 3 * 3600.0
-# A group that loses this many machines, on separate occasions within this long, is not worth buying from.
-_TOO_MANY_LOSSES, _LOSS_WINDOW = 3, 1800.0
+_SHORTEST_PAUSE, _IDLE_SECONDS, _LONGEST_PAUSE = 1.0, 10.0, 300.0
+# A cloud that has throttled our reads for this long is as good as silent.
+_STALE_SECONDS = 60.0
+# A resize that fails for no lack of capacity may have taken effect, or may work next time.
+_RESIZE_ATTEMPTS = 3
 
 
 class Buyer:
@@ -38,14 +39,12 @@ class Buyer:
     ) -> None:
         self._cloud, self._group, self._mirror, self._memory = cloud, group, mirror, memory
         self._may_write = may_write
+        self._startup_seconds = mirror.config.autoscaler.startup_deadline
+        self._arrivals, self._removals, self._losses = Arrivals(self._startup_seconds), Removals(), Losses()
         self._pool: Pool | None = None
-        # When each machine that is not yet in service was first seen, by provider ID in lower case.
-        self._awaited: dict[str, float] = {}
-        # Machines that were there before us, with no promise outstanding. We never delete them unseen.
-        self._inherited: set[str] = set()
-        self._short_since = self._changed_at = 0.0
-        self._removals: dict[str, asyncio.Future[None]] = {}
-        self._losses: deque[float] = deque(maxlen=_TOO_MANY_LOSSES)
+        self._changed_at = self._heard_at = self._stepped_at = time.time()
+        # What the cloud has said against the purchase on record.
+        self._refusals: list[CloudError] = []
         self._woken = asyncio.Event()
         self.asked = asyncio.Event()
         self.pool_changed: Signal[str] = Signal()
@@ -55,198 +54,242 @@ class Buyer:
     @property
     def pool(self) -> Pool | None:
         """The pool as it will be once the cloud has heard of our purchase."""
-        purchase = self._memory.of(self._group.name).purchase
-        if self._pool and purchase and purchase.target > self._pool.target:
-            return replace(self._pool, target=purchase.target)
+        if self._pool and self._purchase and self._purchase.target > self._pool.target:
+            return replace(self._pool, target=self._purchase.target)
         return self._pool
 
     @property
-    def removing(self) -> bool:
-        return bool(self._removals)
+    def frozen_because(self) -> str:
+        if self._group.paused:
+            return "the group is paused"
+        return self._pool.frozen_because if self._pool else "the cloud has not described the group"
 
     @property
     def written_off(self) -> int:
-        registered = {record.provider_id.lower() for record in self._mirror.nodes.values()} if self._awaited else ()
-        return sum(provider_id not in registered for provider_id in self._overdue())
+        return self._arrivals.written_off(self._nodes_of(self._arrivals.awaited), time.time())
 
-    def wake(self) -> None:
+    def target_after(self, count: int) -> int | None:
+        """The target that would add this many machines, if they may be ordered now."""
+        # A removal lowers the target when it is done, so one that is set meanwhile would be too high.
+        if self.pool is None or self._removals or self.frozen_because or self._is_backed_off:
+            return None
+        return target if (target := self.pool.target + count) <= self._group.max else None
+
+    def order(self, target: int) -> None:
+        self._memory.note(self._group.name, purchase=Purchase(target, time.time()))
+        self.pool_changed(self._group.name)
         self._woken.set()
 
-    async def remove(self, provider_id: str) -> None:
-        """Return once the cloud no longer lists the machine. Raises CloudError."""
-        done = self._removals[provider_id.lower()] = asyncio.get_running_loop().create_future()
-        self.wake()
-        await done
+    async def remove(self, provider_id: str, check: Callable[[], None]) -> None:
+        """Return once the cloud no longer lists the machine, or raise why it stays.
+
+        The cloud may keep it waiting for minutes, so `check` can object just before each request, by raising.
+        """
+        self._woken.set()
+        await self._removals.add(provider_id.lower(), check, time.time())
 
     async def run(self) -> None:
         while True:
             self._woken.clear()
-            try:
-                await self._step()
-                unchanged_for = time.monotonic() - self._changed_at if self._expects_machines() else math.inf
-                pause = min(max(unchanged_for / 10, _SHORTEST_PAUSE), _IDLE_SECONDS)
-            except CloudBusyError as error:
-                log.info("the cloud is busy", group=self._group.name, why=error.problem)
-                await asyncio.sleep(error.retry_after)
+            if enforced_pause := await self.step():
+                await asyncio.sleep(enforced_pause)
                 continue
-            except StowageError as error:
-                warn_once(f"group {self._group.name}: {error.problem} {error.hint}".rstrip())
-                pause = _IDLE_SECONDS
-            finally:
-                self.asked.set()
             with suppress(TimeoutError):
-                async with asyncio.timeout(pause):
+                async with asyncio.timeout(self._idle_seconds()):
                     await self._woken.wait()
 
-    async def _step(self) -> None:
+    async def step(self) -> float:
+        """Look at the pool and do what is due. If that fails, returns how long to leave the cloud alone."""
         try:
-            pool = await self._look()
-        except CloudError as error:
-            if self._pool and not isinstance(error, CloudBusyError):
-                self._show(replace(self._pool, frozen_because=f"the cloud does not answer: {error.problem}"))
-            raise
-        if pool.frozen_because or self._group.paused or not self._may_write():
-            # Nothing that is late now is the machines' fault.
-            self._awaited, self._short_since = dict.fromkeys(self._awaited, time.time()), time.time()
-            self._refuse_removals(CloudError(pool.frozen_because or "the group is paused"))
-        elif why := self._why_failed(pool):
-            await self._give_up(pool, why)
-        elif self._memory.of(self._group.name).purchase:
-            await self._purchase(pool)
+            self._keep_time()
+            await self._act(await self._look())
+        except CloudBusyError as error:
+            log.info("the cloud is busy", group=self._group.name, why=error.problem)
+            return min(max(error.retry_after, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+        except StowageError as error:
+            warn_once(f"group {self._group.name}: {error.problem} {error.hint}".rstrip())
+            return _IDLE_SECONDS
+        except Exception:  # A plug-in may describe anything, and other groups and scheduling must go on.
+            log.exception("a group could not be looked after", group=self._group.name)
+            return _IDLE_SECONDS
+        finally:
+            self.asked.set()
+        return 0.0
+
+    @property
+    def _purchase(self) -> Purchase | None:
+        return self._memory.of(self._group.name).purchase
+
+    @property
+    def _is_backed_off(self) -> bool:
+        return self._group.name in self._memory.state.backed_off(time.time())
+
+    @property
+    def _hands_off_because(self) -> str:
+        return self.frozen_because or ("" if self._may_write() else "this replica may not write")
+
+    def _idle_seconds(self) -> float:
+        """Clouds throttle reads too, so a growing pool is asked less often the longer it stays as it was."""
+        if not self._arrivals.expects_any(now := time.time()):
+            return _IDLE_SECONDS
+        return min(max((now - self._changed_at) / 10, _SHORTEST_PAUSE), _IDLE_SECONDS)
+
+    def _keep_time(self) -> None:
+        """This needs no answer from the cloud, so nothing waits for ever on a silent one."""
+        now = time.time()
+        if self._hands_off_because:
+            self._arrivals.postpone(now - self._stepped_at)
+        self._stepped_at = now
+        self._removals.expire(now)
+        if self._purchase and now - self._purchase.at > self._startup_seconds:
+            if self._refusals:
+                self._back_off(self._refusals[-1].problem)
+            self._close_purchase()
+
+    async def _act(self, pool: Pool) -> None:
+        if why := self._hands_off_because:
+            self._close_purchase()  # Its pods must not wait out an upgrade.
+            self._removals.refuse_unattempted(why)
+            return
+        if why := self._why_failed(pool):
+            pool = await self._give_up(pool, why)
+        if self._purchase:
+            await self._buy(pool, self._purchase)
         elif self._removals:
-            await self._remove(pool)
+            await self._delete_drained(pool)
 
     async def _look(self) -> Pool:
-        pool = await clouds.contained(self._cloud.describe(self._group.id))
-        now, listed = time.time(), _ids(pool)
-        before = _ids(self._pool) if self._pool else set()
+        try:
+            pool = await clouds.contained(self._cloud.describe(self._group.id))
+        except CloudError as error:
+            if self._pool and (not isinstance(error, CloudBusyError) or time.time() - self._heard_at > _STALE_SECONDS):
+                self._show(replace(self._pool, frozen_because=f"the cloud does not answer: {error.problem}"))
+            raise
+        self._heard_at = now = time.time()
         if self._pool is None and not any(each.group == self._group.name for each in self._memory.promises):
-            self._inherited = listed
-        upgrading = pool.frozen_because or (self._pool and self._pool.frozen_because)
-        lost = before - listed - self._removals.keys() - self._awaited.keys()
-        self._awaited = {
-            each: self._awaited.get(each, now) for each in listed if each not in before or each in self._awaited
-        }
-        if len(listed) >= pool.target or not self._short_since:
-            self._short_since = 0.0 if len(listed) >= pool.target else now
+            self._arrivals.inherit(pool)
+        lost = self._arrivals.observe(pool, now)
         self._show(pool)
-        for provider_id in self._in_service():
-            self._awaited.pop(provider_id, None)
-        for provider_id in self._removals.keys() - listed:
-            if not (done := self._removals.pop(provider_id)).done():
-                done.set_result(None)
-        if lost and not upgrading:
+        nodes = self._nodes_of(self._arrivals.awaited)
+        self._arrivals.arrived({machine for machine, node in nodes.items() if self._is_in_service(node)})
+        metrics.NODES_REMOVED.labels(self._group.name).inc(self._removals.confirm(members(pool)))
+        if lost:
             self._note_loss(lost, now)
         return pool
 
     def _show(self, pool: Pool) -> None:
         if pool != self._pool:
-            self._pool, self._changed_at = pool, time.monotonic()
+            self._pool, self._changed_at = pool, time.time()
             self.pool_changed(self._group.name)
 
-    def _in_service(self) -> list[str]:
-        cluster = self._mirror.cluster
-        return [
-            record.provider_id.lower()
-            for name, record in (self._mirror.nodes.items() if self._awaited else ())
-            if record.provider_id.lower() in self._awaited
-            and not (
-                (cluster.nodes[name].state is NodeState.STARTING or cluster.nodes[name].awaits_cards or record.booting)
-                and not residents(cluster, name)
-            )
-        ]
+    def _nodes_of(self, machines: Collection[str]) -> dict[str, str]:
+        records = self._mirror.nodes.items() if machines else ()
+        return {machine: name for name, record in records if (machine := record.provider_id.lower()) in machines}
 
-    def _expects_machines(self) -> bool:
-        return bool(self._short_since) or len(self._awaited) > len(self._overdue())
+    def _is_in_service(self, name: str) -> bool:
+        node = self._mirror.cluster.nodes[name]
+        starting = node.state is NodeState.STARTING or node.awaits_cards or self._mirror.nodes[name].booting
+        return not starting or bool(residents(self._mirror.cluster, name))
 
-    def _overdue(self) -> set[str]:
-        deadline = time.time() - self._mirror.config.autoscaler.startup_deadline
-        return {provider_id for provider_id, since in self._awaited.items() if since < deadline}
+    def _useless(self, pool: Pool) -> set[str]:
+        """The machines that have failed or are late. One that has pods is neither, whatever the cloud says."""
+        machines = {each.provider_id.lower() for each in pool.instances if each.failure}
+        machines |= self._arrivals.late(time.time())
+        nodes = self._nodes_of(machines)
+        return machines - {machine for machine, node in nodes.items() if residents(self._mirror.cluster, node)}
 
     def _why_failed(self, pool: Pool) -> str:
-        deadline = self._mirror.config.autoscaler.startup_deadline
-        if failure := pool.failure or next((each.failure for each in pool.instances if each.failure), ""):
-            return failure
-        if late := self._overdue() - self._inherited:
-            return f"{len(late)} of its machines did not come into service within {deadline:g} s"
-        if self._short_since and time.time() - self._short_since > deadline:
-            return f"the cloud did not make its machines within {deadline:g} s"
-        return ""
+        useless = self._useless(pool)
+        failures = (each.failure for each in pool.instances if each.failure and each.provider_id.lower() in useless)
+        return pool.failure or next(failures, "") or self._arrivals.why_late(time.time())
 
-    async def _give_up(self, pool: Pool, why: str) -> None:
+    async def _give_up(self, pool: Pool, why: str) -> Pool:
         """Cancel the part that was not filled, and let the next plan turn to another group."""
-        back_off = self._memory.of(self._group.name).back_off
-        if not back_off or back_off.until < time.time():
-            await self._back_off(why)
-        late = self._overdue() - self._inherited
-        if useless := [each.provider_id for each in pool.instances if each.failure or each.provider_id.lower() in late]:
-            await clouds.contained(self._cloud.remove(self._group.id, useless))
+        if is_news := not self._is_backed_off:
+            self._back_off(why)
+            with suppress(ClusterError):  # Cancelling the order matters more. It is saved again later.
+                await self._memory.save()
+        if useless := self._useless(pool):
+            await self._delete(pool, useless)
             pool = await self._look()
-        if pool.target > len(pool.instances) or pool.failure:
-            await clouds.contained(self._cloud.resize(self._group.id, min(pool.target, len(pool.instances))))
-            await self._look()
+        # A resize also tells the cloud that its failure has been heard, and once is enough for that.
+        if pool.target > len(pool.instances) or (pool.failure and is_news):
+            await self._resize(min(pool.target, len(pool.instances)))
+            pool = await self._look()
+        return pool
 
-    async def _purchase(self, pool: Pool) -> None:
-        name, purchase = self._group.name, self._memory.of(self._group.name).purchase
-        assert purchase
+    async def _buy(self, pool: Pool, purchase: Purchase) -> None:
+        """The purchase stays on record until the outcome is known, or its pods would be bought for elsewhere."""
+        if pool.target < purchase.target <= self._group.max and not self._is_backed_off:
+            failures = [each for each in self._refusals if not isinstance(each, CloudBusyError)]
+            if len(failures) < _RESIZE_ATTEMPTS:
+                await self._grow(pool, purchase.target)
+            else:
+                self._back_off(failures[-1].problem)
+        if self._purchase == purchase:
+            self._close_purchase()
         await self._memory.save()
-        recent = time.time() - purchase.at < self._mirror.config.autoscaler.startup_deadline
-        if recent and pool.target < purchase.target <= self._group.max:
-            try:
-                await clouds.contained(self._cloud.resize(self._group.id, purchase.target))
-            except CloudBusyError:
-                raise
-            except CloudError as error:
-                await self._back_off(error.problem)
-                return
-            metrics.NODES_ADDED.labels(name).inc(purchase.target - pool.target)
-            await self._look()
-        if self._memory.of(name).purchase == purchase:
-            self._memory.note(name, purchase=None)
-            self.pool_changed(name)
-        await self._memory.save()
-        self.wake()
+        self._woken.set()
 
-    async def _remove(self, pool: Pool) -> None:
-        chosen = [each.provider_id for each in pool.instances if each.provider_id.lower() in self._removals]
-        await self._memory.save()  # A purchase left on record would be made again after a restart.
+    async def _grow(self, pool: Pool, target: int) -> None:
+        await self._memory.save()
         try:
-            await clouds.contained(self._cloud.remove(self._group.id, chosen))
-        except CloudBusyError:
-            raise
+            await self._resize(target)
+        except NoCapacityError as error:
+            self._back_off(error.problem)
         except CloudError as error:
-            await self._look()  # It may have been done all the same.
-            self._refuse_removals(error)
+            self._refusals.append(error)
+            raise
+        else:
+            self._refusals.clear()
+            metrics.NODES_ADDED.labels(self._group.name).inc(target - pool.target)
+            await self._look()
+
+    async def _delete_drained(self, pool: Pool) -> None:
+        await self._memory.save()  # A purchase left on record would be made again after a restart.
+        if not (chosen := self._removals.choose(most=pool.target - self._group.min)):
             return
-        metrics.NODES_REMOVED.labels(self._group.name).inc(len(chosen))
+        try:
+            await self._delete(pool, chosen)
+        except CloudError as error:
+            if not isinstance(error, CloudBusyError):
+                self._removals.attempted(chosen, error)
+            raise
+        self._removals.attempted(chosen)
         await self._look()
 
-    def _refuse_removals(self, error: CloudError) -> None:
-        while self._removals:
-            if not (done := self._removals.popitem()[1]).done():
-                done.set_exception(error)
+    async def _resize(self, target: int) -> None:
+        self._check_may_write()
+        await clouds.contained(self._cloud.resize(self._group.id, target))
 
-    def _note_loss(self, provider_ids: set[str], now: float) -> None:
-        log.warning("machines have gone", group=self._group.name, machines=sorted(provider_ids))
-        self._losses.append(now)
-        if self._group.spot and len(self._losses) == _TOO_MANY_LOSSES and now - self._losses[0] < _LOSS_WINDOW:
-            self._note_back_off("its spot machines keep being taken away")
-        self.lost(provider_ids)
+    async def _delete(self, pool: Pool, machines: Collection[str]) -> None:
+        self._check_may_write()
+        self._arrivals.dismiss(machines)
+        as_spelt = [each.provider_id for each in pool.instances if each.provider_id.lower() in machines]
+        await clouds.contained(self._cloud.remove(self._group.id, as_spelt))
 
-    async def _back_off(self, why: str) -> None:
-        self._note_back_off(why)
-        with suppress(ClusterError):  # Cancelling the order matters more. It is saved again later.
-            await self._memory.save()
+    def _check_may_write(self) -> None:
+        """The lease may have run out, or an upgrade begun, since the step did."""
+        if why := self._hands_off_because:
+            raise CloudBusyError(why)
 
-    def _note_back_off(self, why: str) -> None:
+    def _note_loss(self, machines: set[str], now: float) -> None:
+        log.warning("machines have gone", group=self._group.name, machines=sorted(machines))
+        self._losses.note(now)
+        if self._group.spot and self._losses.too_many and not self._is_backed_off:
+            self._back_off("its spot machines keep being taken away")
+        self.lost(machines)
+
+    def _back_off(self, why: str) -> None:
         name, now = self._group.name, time.time()
-        last = self._memory.of(name).back_off
-        failures = last.failures + 1 if last and now - last.until < _FORGIVEN_AFTER else 1
-        seconds = min(_FIRST_BACK_OFF * 2 ** min(failures - 1, 10), _LONGEST_BACK_OFF)
-        log.warning("backing off", group=name, seconds=seconds, why=why)
-        self._memory.note(name, purchase=None, back_off=BackOff(now + seconds, failures, why))
+        back_off = next_back_off(self._memory.of(name).back_off, why, now)
+        log.warning("backing off", group=name, seconds=round(back_off.until - now), why=why)
+        self._memory.note(name, back_off=back_off)
+        self._close_purchase()
         self.pool_changed(name)
 
-
-def _ids(pool: Pool) -> set[str]:
-    return {instance.provider_id.lower() for instance in pool.instances}
+    def _close_purchase(self) -> None:
+        self._refusals.clear()
+        if self._purchase:
+            self._memory.note(self._group.name, purchase=None)
+            self.pool_changed(self._group.name)

@@ -17,7 +17,7 @@ from stowage.formats.objects import wire
 from stowage.kube import paths
 from stowage.kube.api import Api, ApiError
 from stowage.kube.watch import pages
-from stowage.model.errors import ClusterError, StowageError
+from stowage.model.errors import CloudError, ClusterError, StowageError
 from stowage.model.node import NodeState
 from stowage.model.plan import Eviction, EvictionReason, ScaleDown
 from stowage.model.pod import Pod, Purpose
@@ -46,17 +46,24 @@ class Drain:
         """Returns whether the node was removed."""
         try:
             await self._empty()
-            await self._buyer.remove(self._provider_id)
+            await self._buyer.remove(self._provider_id, self._check_nobody_new)
         except StowageError as error:
-            log.warning("scale-down failed", node=self._node, why=error.problem)
-            self._announcer.node_event(self._node, "ScaleDownFailed", error.problem, warning=True)
-            # The autoscaler takes the taint off any member that is not being drained.
-            self._mirror.override(self._node, None)
+            self._undo(error.problem)
+            return False
+        except Exception as error:  # One odd node must not end the process.
+            log.exception("a node could not be drained", node=self._node)
+            self._undo(repr(error))
             return False
         finally:
             self._shorten_holds()
         log.info("removed", node=self._node)
         return True
+
+    def _undo(self, why: str) -> None:
+        log.warning("scale-down failed", node=self._node, why=why)
+        self._announcer.node_event(self._node, "ScaleDownFailed", why, warning=True)
+        # The shrinker takes the taint off any member that is not being drained.
+        self._mirror.override(self._node, None)
 
     async def _empty(self) -> None:
         moves = len(self._evictions)
@@ -102,6 +109,8 @@ class Drain:
         deadline = time.monotonic() + _EVICTION_SECONDS
         while pod.uid in self._mirror.pods:
             assert eviction.destination
+            if why := self._buyer.frozen_because:
+                raise CloudError(why)  # The pod would be moved for nothing.
             destination = cluster.nodes.get(eviction.destination.node)
             if destination is None or destination.state is not NodeState.READY or destination.cordoned:
                 raise ClusterError(f"{eviction.destination.node}, where {pod.key} was to go, is out of service")

@@ -7,9 +7,10 @@ from contextlib import suppress
 from http import HTTPStatus
 
 import msgspec
+import structlog
 from msgspec.structs import replace
 
-from stowage.controllers.mirror import Mirror
+from stowage.controllers.mirror import Mirror, warn_once
 from stowage.formats.objects import wire
 from stowage.formats.objects.background import PriorityClass
 from stowage.formats.objects.pods import PodReader
@@ -27,13 +28,16 @@ from stowage.kube import paths
 from stowage.kube.api import Api, ApiError
 from stowage.kube.watch import Watch
 from stowage.model.pod import Pod, Purpose
-from stowage.planning.provision import Provision, book
+from stowage.planning.provision import Provision, book, rebook
+
+log = structlog.get_logger()
 
 _COLLECTION = f"{PATH}/provisioningrequests"
 _BOOKING_SECONDS = 600.0
 # Kueue creates a request's templates just before or after the request.
 _TEMPLATE_SECONDS = 60.0
-_DISCOVERY_SECONDS, _POLL_SECONDS = 30.0, 0.5
+_NO_TEMPLATE = HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN
+_DISCOVERY_SECONDS, _POLL_SECONDS, _AFTER_FAILURE_SECONDS = 30.0, 0.5, 5.0
 
 
 class Provisioner:
@@ -46,6 +50,9 @@ class Provisioner:
         self._pods: dict[str, list[Pod]] = {}
         # What the last plan said of each request: None if its room is booked, or else why it is not.
         self._verdicts: dict[str, tuple[str, str] | None] = {}
+        self._not_before: dict[str, float] = {}
+        # Set once the bookings from before a restart are held again.
+        self.restored = asyncio.Event()
 
     def open_sets(self) -> dict[str, list[Pod]]:
         """The stand-ins of each request that has no room yet, oldest first."""
@@ -69,15 +76,41 @@ class Provisioner:
                 self._verdicts[uid] = None if booked else ("Provisioning", "Its nodes are starting.")
 
     async def run(self) -> None:
-        while not await self._is_served():  # noqa: ASYNC110
+        while True:
+            try:
+                if await self._is_served():
+                    await self._serve()
+            except* ApiError as refused:
+                warn_once(f"ProvisioningRequests are not served: {refused.exceptions[0]}")
+            self.restored.set()
             await asyncio.sleep(_DISCOVERY_SECONDS)
+
+    async def _serve(self) -> None:
+        watch = Watch(self._api, _COLLECTION, self._changed, self._gone)
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(Watch(self._api, _COLLECTION, self._changed, self._gone).run())
+            tasks.create_task(watch.run())
+            await watch.synced.wait()
             while True:
+                for request in sorted(self._requests.values(), key=lambda each: not each.has(PROVISIONED)):
+                    if not request.has(PROVISIONED):
+                        self.restored.set()
+                    await self._try_to_advance(request)
+                self.restored.set()
                 await asyncio.sleep(_POLL_SECONDS)
-                for request in list(self._requests.values()):
-                    with suppress(ApiError):  # The next round tries again.
-                        await self._advance(request)
+
+    async def _try_to_advance(self, request: Request) -> None:
+        uid = request.metadata.uid
+        if time.monotonic() < self._not_before.get(uid, 0):
+            return
+        try:
+            await self._advance(request)
+        except ApiError as error:
+            if not error.conflict:  # Otherwise the watch is about to bring the newer version.
+                warn_once(f"{error.problem} {error.hint}".rstrip())
+                self._not_before[uid] = time.monotonic() + _AFTER_FAILURE_SECONDS
+        except Exception:  # One odd request harms only itself.
+            log.exception("a ProvisioningRequest could not be served", request=request.metadata.key)
+            self._not_before[uid] = time.monotonic() + _DISCOVERY_SECONDS
 
     async def _is_served(self) -> bool:
         with suppress(ApiError):
@@ -94,6 +127,7 @@ class Provisioner:
     def _gone(self, uid: str) -> None:
         self._requests.pop(uid, None)
         self._verdicts.pop(uid, None)
+        self._not_before.pop(uid, None)
         for pod in self._pods.pop(uid, ()):
             self._mirror.release(Purpose.BOOKING.hold_id(pod.uid))
         self._on_change()
@@ -101,13 +135,7 @@ class Provisioner:
     async def _advance(self, request: Request) -> None:
         uid = request.metadata.uid
         if request.has(PROVISIONED):
-            if (
-                time.time()
-                > wire.seconds(request.status.condition(PROVISIONED).last_transition_time) + _BOOKING_SECONDS
-            ):
-                await self._say(
-                    request, BOOKING_EXPIRED, True, "CapacityReservationTimeExpired", "Room is no longer held."
-                )
+            await self._keep_booking(request)
         elif uid not in self._pods:
             await self._take_up(request)
         elif not request.has(ACCEPTED):
@@ -117,25 +145,40 @@ class Provisioner:
         elif uid in self._verdicts:
             await self._say(request, PROVISIONED, True, "CapacityIsProvisioned", "Room is held for every pod.")
 
+    async def _keep_booking(self, request: Request) -> None:
+        own = request.metadata
+        expires = wire.seconds(request.status.condition(PROVISIONED).last_transition_time) + _BOOKING_SECONDS
+        if time.time() > expires:
+            await self._say(request, BOOKING_EXPIRED, True, "CapacityReservationTimeExpired", "Room is no longer held.")
+        elif own.uid not in self._pods:  # It was booked before a restart.
+            pods = await self._stand_ins(request)
+            if own.uid in self._requests:
+                self._pods[own.uid], self._verdicts[own.uid] = pods, None
+                placed = (each.pod for each in self._mirror.pods.values() if not each.pending)
+                come = [pod for pod in placed if (pod.namespace, pod.booking) == (own.namespace, own.name)]
+                rebook(self._mirror.cluster, pods, come, expires)
+
     async def _take_up(self, request: Request) -> None:
-        pods = []
         try:
-            for pod_set in request.spec.pod_sets:
-                path = paths.namespaced("podtemplates", f"{request.metadata.namespace}/{pod_set.pod_template_ref.name}")
-                template = wire.decode(await self._api.get(path), PodTemplate)
-                pods += [self._stand_in(each) for each in request.stand_ins(pod_set, template)]
-            if problem := next((pod.unsupported for pod in pods if pod.unsupported), "" if pods else "it has no pods"):
-                raise ValueError(problem)
+            pods = await self._stand_ins(request)
         except (ApiError, ValueError) as error:
             overdue = time.time() > wire.seconds(request.metadata.creation_timestamp) + _TEMPLATE_SECONDS
-            if isinstance(error, ValueError) or (
-                overdue and error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN)
-            ):
-                await self._say(request, FAILED, True, "FailedToCreatePods", str(error))
+            if isinstance(error, ApiError) and not (overdue and error.status in _NO_TEMPLATE):
+                raise
+            await self._say(request, FAILED, True, "FailedToCreatePods", str(error))
             return
         if request.metadata.uid in self._requests:
             self._pods[request.metadata.uid] = pods
             self._on_change()
+
+    async def _stand_ins(self, request: Request) -> list[Pod]:
+        """Raises ValueError if the request can never be served."""
+        keys = (f"{request.metadata.namespace}/{each.pod_template_ref.name}" for each in request.spec.pod_sets)
+        sources = [await self._api.get(paths.namespaced("podtemplates", key)) for key in keys]
+        pods = [self._stand_in(each) for each in request.stand_ins([wire.decode(raw, PodTemplate) for raw in sources])]
+        if problem := next((pod.unsupported for pod in pods if pod.unsupported), ""):
+            raise ValueError(problem)
+        return pods
 
     def _stand_in(self, source: wire.Pod) -> Pod:
         pod, class_ = (

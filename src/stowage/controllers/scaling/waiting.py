@@ -19,7 +19,8 @@ class Waiting:
     def __init__(self, mirror: Mirror) -> None:
         self._mirror, self._names = mirror, mirror.config.autoscaler.scheduler_names
         self._burst_began = self._last_arrival = 0.0
-        self._lost_nodes: set[str] = set()
+        # The machine that each lost node had.
+        self._lost_nodes: dict[str, str] = {}
         mirror.pod_pending.connect(self._arrived)
 
     @property
@@ -30,16 +31,22 @@ class Waiting:
     def machines_lost(self, provider_ids: Collection[str]) -> None:
         for name, record in self._mirror.nodes.items():
             if record.provider_id.lower() in provider_ids:
-                self._lost_nodes.add(name)
+                self._lost_nodes[name] = record.provider_id.lower()
                 self._mirror.override(name, NodeState.LEAVING)
                 for tenancy in self._mirror.cluster.tenants(name):
                     if tenancy.tentative:
                         self._mirror.release(tenancy.id)
 
+    def machines_listed(self, provider_ids: Collection[str]) -> None:
+        """A machine that one listing left out was not lost after all, so its node goes back into service."""
+        for name in [name for name, machine in self._lost_nodes.items() if machine in provider_ids]:
+            del self._lost_nodes[name]
+            self._mirror.override(name, None)
+
     def take(self) -> list[Pod]:
         """All that wait. This ends the burst."""
         cluster, self._burst_began = self._mirror.cluster, 0.0
-        self._lost_nodes = {name for name in self._lost_nodes if residents(cluster, name)}
+        self._lost_nodes = {name: machine for name, machine in self._lost_nodes.items() if self._lingers(name, machine)}
         doomed = (each.pod for name in self._lost_nodes for each in residents(cluster, name) if each.pod.owner)
         pending = (each.pod for each in self._mirror.pending.values())
         return [pod for pod in (*pending, *doomed) if pod.scheduler in self._names and self.waits(pod)]
@@ -48,6 +55,11 @@ class Waiting:
         record = self._mirror.pods.get(pod.uid)
         in_flight = Purpose.BIND.hold_id(pod.uid) in self._mirror.cluster.holds
         return record is not None and (record.node in self._lost_nodes or (record.pending and not in_flight))
+
+    def _lingers(self, name: str, machine: str) -> bool:
+        """Its pods may outlast a node, and a new machine may take its name."""
+        record = self._mirror.nodes.get(name)
+        return record.provider_id.lower() == machine if record else bool(residents(self._mirror.cluster, name))
 
     def _arrived(self, record: PodRecord) -> None:
         if record.pod.scheduler in self._names:

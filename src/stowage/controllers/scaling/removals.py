@@ -1,0 +1,81 @@
+"""The drained machines of a group that wait to be deleted. Every one of them gets an answer in the end."""
+
+import asyncio
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from stowage.model.errors import CloudError, StowageError
+
+# Long enough for a scale-up to end, as AKS runs one operation on a pool at a time.
+_PATIENCE_SECONDS = 900.0
+_ATTEMPTS = 3
+
+
+@dataclass(slots=True)
+class _Removal:
+    done: asyncio.Future[None]
+    check: Callable[[], None]
+    deadline: float
+    # Requests that may have taken effect. After one, pods must not be let back on the machine in a hurry.
+    attempts: int = 0
+    problem: str = "the cloud has not deleted it"
+
+
+class Removals:
+    """Machines are named by provider ID, in lower case."""
+
+    def __init__(self) -> None:
+        self._open: dict[str, _Removal] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._open)
+
+    def add(self, machine: str, check: Callable[[], None], now: float) -> asyncio.Future[None]:
+        self._open[machine] = _Removal(asyncio.get_running_loop().create_future(), check, now + _PATIENCE_SECONDS)
+        return self._open[machine].done
+
+    def choose(self, most: int) -> list[str]:
+        """The machines to delete now. Those that must stay after all are refused."""
+        chosen: list[str] = []
+        for machine, removal in list(self._open.items()):
+            try:
+                removal.check()
+            except StowageError as error:
+                self._answer(machine, error)
+                continue
+            if removal.attempts >= _ATTEMPTS:
+                self._answer(machine, CloudError(removal.problem))
+            elif len(chosen) >= most:
+                self._answer(machine, CloudError("its group would fall below its min"))
+            else:
+                chosen.append(machine)
+        return chosen
+
+    def attempted(self, machines: Collection[str], error: CloudError | None = None) -> None:
+        for removal in (self._open[each] for each in machines):
+            removal.attempts += 1
+            removal.problem = error.problem if error else removal.problem
+
+    def confirm(self, listed: Collection[str]) -> int:
+        """Answer for the machines that the cloud no longer lists, and count them."""
+        gone = [each for each in self._open if each not in listed]
+        for machine in gone:
+            self._answer(machine, None)
+        return len(gone)
+
+    def refuse_unattempted(self, why: str) -> None:
+        for machine in [each for each, removal in self._open.items() if not removal.attempts]:
+            self._answer(machine, CloudError(why))
+
+    def expire(self, now: float) -> None:
+        for machine in [each for each, removal in self._open.items() if now > removal.deadline]:
+            self._answer(machine, CloudError(f"the cloud did not delete it within {_PATIENCE_SECONDS:g} s"))
+
+    def _answer(self, machine: str, error: StowageError | None) -> None:
+        done = self._open.pop(machine).done
+        if done.cancelled():
+            return
+        if error:
+            done.set_exception(error)
+        else:
+            done.set_result(None)
