@@ -253,6 +253,7 @@ a,100,100,1,500,0,7200
 b,100,100,1,500,0,3600
 c,100,100,1,500,100,7200
 d,100,100,1,500,100,3600
+huge,100,100,8,1000,100,200
 """
 
 
@@ -262,7 +263,7 @@ def test_a_timeline_pays_for_start_up_and_consolidates(cli):
     arguments = "replay", "--mode", "timeline", "--pods", "p.csv", "--config", "c.yaml", "-o", "json"
     result = json.loads(cli(*arguments, p_csv=LIVES_CSV, c_yaml=a_config(a_group(price=3.6)))[1])
 
-    assert (result["placed"], result["peakNodes"], result["evictions"]) == (4, 2, 1)
+    assert (result["placed"], result["unservable"], result["peakNodes"], result["evictions"]) == (4, 1, 2, 1)
     assert (result["nodeHours"], result["cost"]) == (3.167, 11.4)
     assert result["waitSeconds"] == {"mean": 250, "median": 250, "p95": 300, "max": 300}
 

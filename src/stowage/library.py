@@ -54,7 +54,8 @@ def explain(snapshot: Snapshot, pods: Iterable[str] = ()) -> Explanation:
         if key not in known:
             guess = nearest(key, known)
             raise InputError(
-                f"there is no pod {key}.", f"did you mean {guess}?" if guess else "name it as namespace/name."
+                f"there is no pod {key}.",
+                f"did you mean {guess}?" if guess else "name one that has not finished, as namespace/name.",
             )
     return explanation_document(explain_all(snapshot, [known[key] for key in keys]), snapshot)
 

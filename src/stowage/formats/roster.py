@@ -1,6 +1,6 @@
 """Which nodes belong to which group, and which of them are still starting."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
@@ -36,10 +36,13 @@ class Roster:
         self._identified = {group.name for each in records if each.provider_id and (group := self._labelled(each))}
         members = [(record, owner) for record in records if isinstance(owner := self._owner(record), GroupConfig)]
         self._sizes = Counter(group.name for _, group in members)
-        # The newest node is the most like the next one.
-        samples = {group.name: record.node for record, group in members if _in_service(record, group)}
+        samples = defaultdict(list)
+        for record, owner in members:
+            if _in_service(record, owner):
+                samples[owner.name].append(record.node)
         self.learned = {name: each for name, each in remembered.items() if name in self._groups}
-        self.learned |= {name: templates.learn(node, config.hami) for name, node in samples.items()}
+        for name, nodes in samples.items():
+            self.learned[name] = templates.learn(nodes, self.learned.get(name), config.hami)
         self._templates = {
             name: templates.template_of(group, self.learned.get(name), (pools or {}).get(name), config.hami)
             for name, group in self._groups.items()
@@ -57,7 +60,8 @@ class Roster:
             return node
         lacks_cards = _lacks_cards(record, group, template)
         starting = record.booting or (node.state is NodeState.READY and (lacks_cards or _has_startup_taint(node)))
-        if starting and (not record.created or now - record.created < self._config.autoscaler.startup_deadline):
+        deadline = record.created + self._config.autoscaler.startup_deadline
+        if starting and (now < deadline if record.created else not record.registered):
             return _as_expected(node, template)
         return replace(node, devices=(), awaits_cards=True) if lacks_cards and not record.registered else node
 
@@ -69,7 +73,7 @@ class Roster:
 
     def _group(self, group: GroupConfig, back_off: BackOff | None, written_off: int) -> NodeGroup:
         pool = (self._pools or {}).get(group.name)
-        frozen = "it is paused" if group.paused else ""
+        frozen = "scaling is paused" if group.paused else ""
         if self._pools is not None:
             frozen = frozen or (pool.frozen_because if pool else "the cloud has not described it")
         resting = (

@@ -1,6 +1,6 @@
 """Gather objects, from files or from a cluster, into the snapshot that planners take."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import msgspec
 from msgspec.structs import replace
@@ -17,9 +17,12 @@ from stowage.formats.settings import settings_of
 from stowage.model.errors import InputError
 from stowage.model.group import Pool
 from stowage.model.node import Node
+from stowage.model.pod import Pod
+from stowage.model.selectors import NODE_NAME
 from stowage.model.snapshot import Fleet, Snapshot
 
 _BUILT_IN_GROUPS = ("", "apps", "batch", "policy", "scheduling.k8s.io", "storage.k8s.io")
+_NOT_PLANNED_FOR = ("CronJob", "ProvisioningRequest")
 
 
 class SnapshotBuilder:
@@ -34,9 +37,12 @@ class SnapshotBuilder:
         self._nodes: dict[str, tuple[str, NodeRecord]] = {}
         self._pods: dict[str, PodRecord] = {}
         self._priority_classes: dict[str, str] = {}
+        self._what_ifs: dict[tuple[str, str], tuple[Workload, list[PodRecord]]] = {}
         self._latest = 0.0
 
     def add(self, kind: str, api_version: str, json: wire.Json, where: str) -> None:
+        if kind in _NOT_PLANNED_FOR:
+            self.warnings.append(f"{kind} objects are not planned for. Give their pods as a Job with no uid.")
         if api_version.rpartition("/")[0] not in _BUILT_IN_GROUPS:
             return  # Some custom resources are called Node or Job too.
         try:
@@ -56,15 +62,15 @@ class SnapshotBuilder:
             name: replace(roster.node(record, now), volume_limits=self._background.volume_limits(name))
             for name, (_, record) in sorted(self._nodes.items())
         }
-        for key, name in self._priority_classes.items():
-            if class_ := self._background.get(PriorityClass, name):
-                pod = replace(
-                    self._pods[key].pod, priority=class_.value, may_preempt=class_.preemption_policy != "Never"
-                )
-                self._pods[key] = replace(self._pods[key], pod=pod)
-        pods = [record for record in self._pods.values() if not record.finished]
+        pods = [
+            self._ranked(each, self._priority_classes.get(key, ""))
+            for key, each in self._pods.items()
+            if not each.finished
+        ]
+        pods += self._what_if_pods()
         groups = roster.groups(self.state.backed_off(now), {})
-        daemons, deadline = self._background.daemons(self._reader), self._config.autoscaler.startup_deadline
+        daemons = self._background.daemons(self._reader) or _daemons_among(pods)
+        deadline = self._config.autoscaler.startup_deadline
         fleet = Fleet(
             groups, self.state.promises(), daemons, startup_seconds=deadline, limits=self._config.autoscaler.limits
         )
@@ -90,8 +96,9 @@ class SnapshotBuilder:
             self._add_node(wire.decode(json, wire.Node))
         elif kind in WHAT_IF_KINDS:
             workload = wire.decode(json, Workload)
-            for pod in () if workload.metadata.uid else workload.pods(kind):
-                self._add_pod(pod)
+            if not workload.metadata.uid:
+                records = [self._reader.read(pod) for pod in workload.pods(kind)]
+                self._what_ifs[kind, workload.metadata.key] = workload, records
         elif kind in KINDS:
             self._background.put(wire.decode(json, KINDS[kind].type), self._config.hami)
         elif kind == "ConfigMap" and wire.decode(json, wire.Named).metadata.name == state.NAME:
@@ -117,6 +124,29 @@ class SnapshotBuilder:
         if name not in self._nodes or _order(version) >= _order(self._nodes[name][0]):
             self._nodes[name] = version, record
 
+    def _ranked(self, record: PodRecord, priority_class: str) -> PodRecord:
+        """Look a pod's priority up, as the API server would have."""
+        if not (class_ := self._background.get(PriorityClass, priority_class) if priority_class else None):
+            return record
+        may_preempt = record.pod.may_preempt and class_.preemption_policy != "Never"
+        return replace(record, pod=replace(record.pod, priority=class_.value, may_preempt=may_preempt))
+
+    def _what_if_pods(self) -> Iterator[PodRecord]:
+        knows_storage = any(self._background.all(storage.StorageClass))
+        for (kind, _), (workload, records) in sorted(self._what_ifs.items(), key=lambda item: item[0]):
+            for record in records:
+                pod, namesake = record.pod, self._pods.get(record.pod.key)
+                if namesake and namesake.pod.owner == pod.owner and not namesake.finished:
+                    continue  # A StatefulSet that is being scaled up has this pod already.
+                claims = workload.claims(pod.name) if knows_storage else []
+                for claim in claims:
+                    if not self._background.get(type(claim), claim.metadata.name, pod.namespace):
+                        self._background.put(claim, self._config.hami)
+                pod = replace(
+                    pod, uid=f"{kind}/{pod.key}", claims=(*pod.claims, *(each.metadata.key for each in claims))
+                )
+                yield self._ranked(replace(record, pod=pod), workload.spec.template.spec.priority_class_name)
+
     def _oddities(self, nodes: Mapping[str, Node], pods: list[PodRecord], fleet: Fleet) -> list[str]:
         found = [record.warning for _, record in self._nodes.values()]
         found += [allocation_warning(each, nodes.get(each.node)) for each in pods]
@@ -137,6 +167,18 @@ def allocation_warning(record: PodRecord, node: Node | None) -> str:
     if unrecorded and not record.warning and node and any(card.shared for card in node.devices):
         return f"pod {record.pod.key} does not say which cards it has, so it is counted on every card of {node.name}."
     return record.warning
+
+
+def _daemons_among(pods: list[PodRecord]) -> tuple[Pod, ...]:
+    """With no DaemonSets listed, one pod of each stands for it, freed from the node that it is pinned to."""
+    samples = {}
+    for pod in sorted((each.pod for each in pods if each.pod.owner.startswith("DaemonSet/")), key=lambda pod: pod.key):
+        constraints = pod.shape.constraints
+        nodes = tuple(tuple(each for each in selector if each.key != NODE_NAME) for selector in constraints.nodes)
+        samples[pod.namespace, pod.owner] = replace(
+            pod, shape=replace(pod.shape, constraints=replace(constraints, nodes=nodes))
+        )
+    return tuple(samples.values())
 
 
 def _order(version: str) -> int:

@@ -1,5 +1,6 @@
 """What a new node of a group will look like: the configuration, over a real node, over the catalogue."""
 
+from collections.abc import Sequence
 from typing import TypeVar
 
 from stowage.formats import autoscaling
@@ -13,22 +14,30 @@ Given = TypeVar("Given")
 
 _USUAL_LABELS = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
 _USUAL_PODS = 110
+# The value of a label that differs from node to node, as the zone does in a pool that spans several.
+_UNKNOWN = "(unknown)"
 _EPHEMERAL = "ephemeral-storage"
 # A template that leaves out CPU, memory or disk does not limit them.
 _PLENTY = {CPU: 1_000_000, MEMORY: 1 << 46, _EPHEMERAL: 1 << 46}
 
 
-def learn(node: Node, names: HamiConfig) -> TemplateConfig:
-    """What a node that is in service says about the others of its group."""
-    card = min(node.devices, key=lambda card: card.memory_mib, default=None)
-    return TemplateConfig(
-        allocatable={name: amount for name, amount in node.allocatable.items() if name != names.resource_count_name},
-        gpus=GpusConfig(len(node.devices), card.model, card.memory_mib, card.shares if card.shared else 1)
-        if card
-        else None,
-        labels={key: value for key, value in node.labels.items() if key != HOSTNAME},
-        taints=autoscaling.lasting_taints(node.taints),
-    )
+def learn(members: Sequence[Node], before: TemplateConfig | None, names: HamiConfig) -> TemplateConfig:
+    """What a group's nodes, oldest first, say about its next one: the newest's size, and what all have in common."""
+    newest = members[-1]
+    labels = {key: value for key, value in newest.labels.items() if key != HOSTNAME}
+    # Whoever cordons a node often taints it too.
+    uncordoned = [node for node in members if not node.cordoned]
+    taints = autoscaling.lasting_taints(uncordoned[-1].taints) if uncordoned else before.taints if before else ()
+    for other in members[:-1]:
+        if not labels.items() <= other.labels.items():
+            common = ((key, value) for key, value in labels.items() if key in other.labels)
+            labels = {key: value if other.labels[key] == value else _UNKNOWN for key, value in common}
+    taints = tuple(taint for taint in taints if all(taint in node.taints for node in uncordoned))
+    if before and len(uncordoned) == 1:
+        # A taint on the last node may be its own. Believing it would keep the group at zero for good.
+        taints = tuple(taint for taint in taints if taint in before.taints)
+    allocatable = {name: amount for name, amount in newest.allocatable.items() if name != names.resource_count_name}
+    return TemplateConfig(allocatable, _gpus_like(newest.devices), labels, taints)
 
 
 def template_of(
@@ -48,15 +57,21 @@ def template_of(
         allocatable[names.resource_count_name] = sum(device.shares for device in devices)
     labels = {key: value for layer in layers for key, value in layer.labels.items()}
     taints = {(taint.key, taint.effect): taint for layer in layers for taint in layer.taints}
+    pool_labels = {} if pool or group.node_selector else dict.fromkeys(autoscaling.POOL_LABELS, group.id)
     return Node(
         name=group.name,
         allocatable={PODS: _USUAL_PODS, **_PLENTY, **allocatable},
         devices=devices,
-        labels={**_USUAL_LABELS, **labels, **group.node_selector},
+        labels={**_USUAL_LABELS, **pool_labels, **labels, **group.node_selector},
         taints=tuple(taints.values()),
         state=NodeState.STARTING,
         group=group.name,
     )
+
+
+def _gpus_like(devices: tuple[Device, ...]) -> GpusConfig | None:
+    card = min(devices, key=lambda card: card.memory_mib, default=None)
+    return GpusConfig(len(devices), card.model, card.memory_mib, card.shares if card.shared else 1) if card else None
 
 
 def _shortfall(real: TemplateConfig, told: TemplateConfig) -> TemplateConfig:

@@ -11,8 +11,9 @@ from stowage.engine.diagnosis import diagnose, rows_by_name
 from stowage.model.plan import Explanation
 from stowage.model.pod import Pod, Purpose, Unit
 from stowage.model.snapshot import Fleet, Snapshot
+from stowage.planning.buying.basket import Basket
 from stowage.planning.displace import release
-from stowage.planning.pipeline import why_not_bought
+from stowage.planning.pipeline import buys_nothing, why_not_bought
 from stowage.planning.preempt import awaiting, renominate
 from stowage.planning.scale_up import prospects
 from stowage.planning.schedule import likeness, place_unit
@@ -50,10 +51,21 @@ def _explain(cluster: Cluster, fleet: Fleet, pod: Pod, now: float) -> Explanatio
     refusal = diagnose(cluster, pod)
     if nomination:
         return Explanation(pod, (), {}, replace(refusal, message=awaiting(nomination.placement.node)), (), ())
-    groups = () if pod.gated or pod.unsupported else tuple(prospects(cluster, fleet, pod))
+    if running:
+        message = f"It is on {running.node}, but could not be placed again. {refusal.message}"
+        return Explanation(pod, (), {}, replace(refusal, message=message), (), ())
+    if awaited := _starting_node_for(cluster, fleet, pod):
+        return Explanation(pod, (), {}, refusal, (), (f"Wait: it will fit on {awaited}, which is starting.",))
+    groups = () if buys_nothing(pod) else tuple(prospects(cluster, fleet, pod))
     message = f"{refusal.message} {why_not_bought(cluster, fleet, pod)}".rstrip()
     advice = suggestions(cluster, fleet, pod, groups, now)
     return Explanation(pod, (), {}, replace(refusal, message=message), groups, advice)
+
+
+def _starting_node_for(cluster: Cluster, fleet: Fleet, pod: Pod) -> str:
+    with cluster.trial():
+        starting = () if buys_nothing(pod) else Basket(cluster, fleet).nodes
+        return next((node for node in starting if fit.fit_on(cluster, pod, node)), "")
 
 
 def _ranked(cluster: Cluster, pod: Pod, chosen: str) -> tuple[tuple[str, ...], dict[str, dict[str, float]]]:

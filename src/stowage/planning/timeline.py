@@ -13,13 +13,14 @@ from msgspec.structs import replace
 from stowage.engine.cluster import Cluster
 from stowage.model.group import Promise
 from stowage.model.node import NodeState
-from stowage.model.plan import Plan, ScaleDown
+from stowage.model.plan import GroupState, Plan, ScaleDown
 from stowage.model.pod import Placement, Pod, Purpose
 from stowage.model.snapshot import Snapshot
 from stowage.planning.new_nodes import named
 from stowage.planning.pipeline import decide
 from stowage.planning.promises import keep_promises
 from stowage.planning.scale_down import reserve, reserve_onto
+from stowage.planning.scale_up import prospects
 from stowage.planning.schedule import admit, schedule
 
 
@@ -28,6 +29,8 @@ class History:
     node_seconds: Counter[str] = field(default_factory=Counter)
     peak_nodes: int = 0
     evictions: int = 0
+    # Pods that no group has a node for. Any others that were never placed left while they waited.
+    unservable: set[str] = field(default_factory=set)
     # Each pod's first placement and how long it waited for it, by UID.
     placements: dict[str, Placement] = field(default_factory=dict)
     waits: dict[str, float] = field(default_factory=dict)
@@ -103,6 +106,9 @@ class Timeline:
         fleet = replace(self._fleet, groups=groups, promises=tuple(self._promises), startup_seconds=inf)
         with self._cluster.trial():
             plan = decide(self._cluster, list(self._pending.values()), fleet, self._now)
+        for pod in (each.pod for each in plan.unplaced if each.pod.created == self._now):
+            if all(each.state is GroupState.DOES_NOT_FIT for each in prospects(self._cluster, fleet, pod)):
+                self._history.unservable.add(pod.uid)
         for scale_up in plan.scale_ups:
             self._promises += scale_up.promises
             for _ in scale_up.nodes:

@@ -136,6 +136,8 @@ class Timeline(Document, frozen=True):
     policy: str
     pods: int
     placed: int
+    # Of the others, those that no group has a node for. The rest left while they waited.
+    unservable: int
     seconds: float
     node_hours: float
     gpu_hours: float

@@ -162,17 +162,20 @@ def replay_table(replays: Sequence[Replay]) -> RenderableType:
 
 
 def timeline_table(timelines: Sequence[Timeline]) -> RenderableType:
-    headers = ("policy", "pods placed", "node-hours", "GPU-hours", "cost", "mean wait", "p95 wait", "evictions")
-    rows = [
-        (
-            each.policy,
-            f"{each.placed} of {each.pods}",
-            f"{each.node_hours:,.1f}",
-            f"{each.gpu_hours:,.1f}",
-            "no price" if each.cost is None else f"{each.cost:,.2f}",
-            *((f"{waits.mean:.0f} s", f"{waits.p95:.0f} s") if (waits := each.wait_seconds) else ("", "")),
-            each.evictions,
-        )
-        for each in timelines
-    ]
-    return Group(*section("Over the whole trace", headers, rows))
+    def column(each: Timeline) -> dict[str, object]:
+        waits = each.wait_seconds
+        return {
+            "Pods placed": f"{each.placed} of {each.pods}",
+            "Left while waiting": each.pods - each.placed - each.unservable,
+            "Fit no group": each.unservable,
+            "Mean wait of those placed": f"{waits.mean:.0f} s" if waits else "",
+            "95th percentile": f"{waits.p95:.0f} s" if waits else "",
+            "Evictions": each.evictions,
+            "Node-hours": f"{each.node_hours:,.1f}",
+            "GPU-hours": f"{each.gpu_hours:,.1f}",
+            "Cost": "no price" if each.cost is None else f"{each.cost:,.2f}",
+        }
+
+    columns = list(map(column, timelines))
+    rows = [(figure, *(each[figure] for each in columns)) for figure in columns[0]]
+    return Group(*section("Over the whole trace", ("", *(each.policy for each in timelines)), rows))

@@ -44,6 +44,7 @@ def timeline(
         policy=policy,
         pods=len(lives),
         placed=len(waits),
+        unservable=len(history.unservable - history.waits.keys()),
         seconds=round(time.perf_counter() - started, 3),
         node_hours=round(sum(each for each, _ in hours), 3),
         gpu_hours=round(sum(each * len(group.template.devices) for each, group in hours if group.template), 3),

@@ -46,7 +46,7 @@ def _group(entry: Entry, autoscaler: AutoscalerConfig) -> GroupConfig:
             "min": values.whole_number(),
             "max": values.whole_number(),
             "pricePerHour": values.number,
-            "priority": values.whole_number(),
+            "priority": values.whole_number(least=-(2**31)),
             "spot": values.boolean,
             "instanceType": values.text,
             "nodeSelector": values.labels,

@@ -8,7 +8,7 @@ from stowage.formats.nvidia import nodes as nvidia
 from stowage.formats.objects import wire
 from stowage.formats.objects.requests import amounts
 from stowage.model.node import Device, Node, NodeState
-from stowage.model.selectors import Taint
+from stowage.model.selectors import HOSTNAME, Taint
 from stowage.model.value import Value
 
 # A node whose readiness changed later than this after its creation has been up before.
@@ -50,11 +50,13 @@ def read_node(source: wire.Node, config: Config) -> NodeRecord:
     registered = nvidia.REGISTER in metadata.annotations and not awaits_cards
     changed = wire.seconds(ready.last_transition_time)
     was_up = changed - created > _FIRST_REPORT_SECONDS if created else registered
+    # Every kubelet sets this label, so a node that is written by hand is taken to have it.
+    labels = metadata.labels if metadata.uid else {HOSTNAME: metadata.name, **metadata.labels}
     node = Node(
         name=sys.intern(metadata.name),
         allocatable=allocatable,
         devices=devices,
-        labels={sys.intern(key): sys.intern(value) for key, value in metadata.labels.items()},
+        labels={sys.intern(key): sys.intern(value) for key, value in labels.items()},
         taints=taints,
         state=state,
         cordoned=spec.unschedulable,

@@ -18,6 +18,7 @@ SELECTED_NODE = "volume.kubernetes.io/selected-node"
 BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"
 
 _OLD_CLASS_KEY = "volume.beta.kubernetes.io/storage-class"
+_IS_DEFAULT = "storageclass.kubernetes.io/is-default-class"
 _NO_PROVISIONER = "kubernetes.io/no-provisioner"
 _ZONE_LABELS = {
     f"{prefix}/{level}": f"topology.kubernetes.io/{level}"
@@ -162,6 +163,10 @@ class Storage:
         offers = (_Offer(_size(each.spec.capacity), Volume(each.metadata.name, _reach(each)), each) for each in volumes)
         self._volumes = {each.volume.name: each for each in sorted(offers, key=lambda it: (it.size, it.volume.name))}
         self._classes = {each.metadata.name: each for each in classes}
+        defaults = (
+            name for name, each in self._classes.items() if each.metadata.annotations.get(_IS_DEFAULT) == "true"
+        )
+        self._default_class = min(defaults, default="")
         self._reports_capacity = {each.metadata.name for each in drivers if each.spec.storage_capacity}
         self._room: defaultdict[str, list[tuple[int, Selector]]] = defaultdict(list)
         for each in sorted(capacities, key=lambda each: each.metadata.key):
@@ -190,7 +195,8 @@ class Storage:
             if bound is None or claim.status.phase == "Pending":
                 return Claim(f"is waiting for volume {spec.volume_name}")
             return replace(usable, nodes=bound.volume.nodes, driver=bound.source.spec.csi.driver)
-        class_ = self._classes.get(_class_of(claim))
+        # The API server gives a new claim the default class, so one that it has not seen will get that.
+        class_ = self._classes.get(_class_of(claim) or ("" if metadata.uid else self._default_class))
         if class_ is None or class_.volume_binding_mode != "WaitForFirstConsumer":
             return Claim("is not bound yet")
         waiting = replace(usable, unbound=True, driver=class_.provisioner, failed_on=failed_on)

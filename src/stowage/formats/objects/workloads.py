@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from stowage.formats.objects import wire
+from stowage.formats.objects.storage import PersistentVolumeClaim
 from stowage.formats.objects.wire import Named, Wire
 
 WHAT_IF_KINDS = ("Deployment", "ReplicaSet", "StatefulSet", "Job")
@@ -15,6 +16,7 @@ class _WorkloadSpec(Wire, frozen=True):
     parallelism: int | None = None
     completions: int | None = None
     suspend: bool = False
+    volume_claim_templates: tuple[PersistentVolumeClaim, ...] = ()
 
 
 class Workload(Named, frozen=True):
@@ -36,3 +38,10 @@ class Workload(Named, frozen=True):
         if not spec.template.spec.containers:
             raise ValueError("spec.template.spec.containers is missing")
         return [self.pod(kind, f"{self.metadata.name}-{index}") for index in range(count)]
+
+    def claims(self, pod: str) -> list[PersistentVolumeClaim]:
+        """Those that a StatefulSet would make for one of its pods."""
+        return [
+            replace(each, metadata=wire.Metadata(f"{each.metadata.name}-{pod}", namespace=self.metadata.namespace))
+            for each in self.spec.volume_claim_templates
+        ]

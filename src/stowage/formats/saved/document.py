@@ -9,7 +9,7 @@ import msgspec
 from stowage.model.errors import InputError
 from stowage.model.value import Value
 
-HOW_TO_SAVE = "save the cluster with `kubectl get nodes,pods -A -o json`."
+HOW_TO_SAVE = "save the cluster with `kubectl get nodes,pods,daemonsets,pdb -A -o json`."
 
 _MAX_LIST_NESTING = 20
 
