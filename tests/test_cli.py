@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import structlog
 import yaml
 
 import stowage
@@ -38,7 +39,8 @@ def cli(monkeypatch, capsys, tmp_path):
             main()
         return exit_.value.code, *capsys.readouterr()
 
-    return run
+    yield run
+    structlog.reset_defaults()  # A command may have pointed the log at this test's captured output.
 
 
 def test_plan_gives_the_documented_json_and_the_same_as_yaml(cli):

@@ -3,6 +3,7 @@
 import copy
 import json
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,11 @@ from stowage.formats.admission import Admitted, Refused, admit, node_to_consult
 from stowage.formats.config import Config, HamiConfig, SchedulerConfig, parse_config
 from stowage.formats.nvidia.pods import request_of
 from stowage.formats.objects import wire
-from tests.builders import a_card, a_container, a_node, a_pod
+from tests import builders
+from tests.builders import a_card, a_container, a_node
+
+# As pods reach the webhook: not routed yet.
+a_pod = partial(builders.a_pod, schedulerName="default-scheduler")
 from tests.integration.harness import Json
 
 DEFAULTS = Config()

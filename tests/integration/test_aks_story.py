@@ -84,8 +84,8 @@ async def test_from_zero_through_a_shortage_an_eviction_and_an_upgrade_back_to_z
         assert aks.writes[writes:] == []
 
         await api.patch(DEPLOYMENT, {"spec": {"replicas": 0}})
-        await eventually(lambda: not regular.machines, timeout=90)
-        assert (spot.machines, regular.size["count"]) == ({}, 0)
+        await eventually(lambda: regular.size["count"] == 0, timeout=90)
+        assert spot.machines == regular.machines == {}
         assert [write for write in aks.writes if write[:2] == ("regular", "target")] == [
             ("regular", "target", 2),
             ("regular", "target", 3),

@@ -18,7 +18,7 @@ from stowage.model.errors import StowageError
 from stowage.sandbox.cluster import Sandbox
 from stowage.sandbox.daemon import LOOPBACK, free_ports
 from tests.builders import a_card, a_container, a_node, a_pod
-from tests.integration.harness import NODES, PODS, Json, StartSandbox, eventually, read
+from tests.integration.harness import NODES, Json, StartSandbox, eventually, read
 
 REGISTRATION = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/stowage"
 SHARE = a_container(gpumem=3000)
@@ -48,12 +48,14 @@ async def replica(
             await serving
 
 
-async def dry_run(sandbox: Sandbox, pod: Json, pods: str = PODS) -> Json:
+async def dry_run(sandbox: Sandbox, pod: Json) -> Json:
+    pods = f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods"
     return json.loads(await sandbox.api.create(f"{pods}?dryRun=All", pod))["spec"]
 
 
-async def routes(sandbox: Sandbox, pods: str = PODS) -> bool:
-    return (await dry_run(sandbox, a_pod("probe", SHARE), pods))["schedulerName"] == "stowage"
+async def routes(sandbox: Sandbox, namespace: str = "default") -> bool:
+    probe = a_pod("probe", SHARE, namespace=namespace, schedulerName="default-scheduler")
+    return (await dry_run(sandbox, probe))["schedulerName"] == "stowage"
 
 
 async def registered(sandbox: Sandbox) -> Json:
@@ -101,7 +103,7 @@ async def test_pods_are_routed_completed_or_refused(start_sandbox: StartSandbox)
                 await dry_run(sandbox, a_pod("a", a_container(gpu=1), nodeName=node))
 
         for namespace in ("exempt", "kube-system", "kube-public"):
-            assert not await routes(sandbox, f"/api/v1/namespaces/{namespace}/pods")
+            assert not await routes(sandbox, namespace)
 
         configs.clear()  # Now every review raises.
         assert not await routes(sandbox)
