@@ -111,6 +111,11 @@ PURCHASES = {  # Situation: (objects, groups, nodes added). Every pod gets a pla
         ZONAL,
         {"x": 2},
     ),
+    "pods that need one node get one that holds them all": (
+        shares(10000, 10000, 10000, **peers("podAffinity", HOSTNAME, "job")),
+        [T4, a_group("big", cards=4, price=3.9)],
+        {"big": 1},
+    ),
     "a volume decides the zone": (
         [*a_zonal_volume("one", "z"), *a_zonal_volume("two", "y"), *a_zonal_volume("three", "z")],
         ZONAL,

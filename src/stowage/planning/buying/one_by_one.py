@@ -1,11 +1,14 @@
 """Buy for pods whose fit depends on other pods or on volumes. Each node is tried in the cluster itself."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from itertools import islice
 from math import inf
 
+from stowage.engine.cluster import Cluster
 from stowage.engine.layout import Mask
 from stowage.model.pod import Pod
+from stowage.model.selectors import HOSTNAME
 from stowage.planning.backlog import Backlog, fill
 from stowage.planning.buying.basket import Basket
 from stowage.planning.buying.showroom import Showroom
@@ -16,7 +19,7 @@ _MOST_QUEUES = 128
 
 
 def buy_one_by_one(basket: Basket, showroom: Showroom, allowed: Mask, pods: Sequence[Pod]) -> None:
-    """Each time, buy the node whose pods are worth most for its price."""
+    """Each time, buy the node that strands the fewest pods, and then whose pods are worth most for its price."""
     cluster, groups, backlog = basket.cluster, showroom.groups, Backlog(pods)
     columns = {shape: column for column, shape in enumerate(showroom.shapes)}
     worth = showroom.worth(allowed).tolist()
@@ -39,18 +42,34 @@ def buy_one_by_one(basket: Basket, showroom: Showroom, allowed: Mask, pods: Sequ
     enabling = any(_awaits_others(pod) for pod in pods)
     merits = dict.fromkeys(range(len(groups)), inf)
     offers: dict[int, list[Pod]] = {}
+    stranded: Counter[int] = Counter()
     while backlog and any(merits.values()):
+        hopeful = (group for group, merit in merits.items() if merit)
         # Of equal groups the smallest grows, which keeps zones in balance.
-        group = max(merits, key=lambda group: (merits[group], -basket.size(groups[group])))
+        group = max(hopeful, key=lambda each: (-stranded[each], merits[each], -basket.size(groups[each])))
         if group not in offers:
             offers[group] = offer(group)
             merits[group] = round(sum(worth[columns[pod.shape]] for pod in offers[group]) / showroom.prices[group], 9)
+            stranded[group] = _stranded(cluster, backlog, offers[group]) if enabling else 0
             continue
         backlog.remove(basket.fill(basket.buy(groups[group]), [offers[group]]))
         offers.clear()
+        stranded.clear()
         if enabling:
             basket.top_up(backlog, _MOST_QUEUES)
             merits = dict.fromkeys(merits, inf)
+
+
+def _stranded(cluster: Cluster, backlog: Backlog, seated: Sequence[Pod]) -> int:
+    """How many pods must share a node with their like among the `seated`, so that no other node could take them."""
+    selects, uids = cluster.census.selects, {pod.uid for pod in seated}
+
+    def is_tied(pod: Pod) -> bool:
+        terms = (term for term in pod.shape.constraints.peers if not term.weight and not term.repels)
+        own_kind = (term.pods for term in terms if term.topology_key == HOSTNAME and selects(term.pods, pod))
+        return any(selects(query, other) for query in own_kind for other in seated)
+
+    return sum(pod.uid not in uids for queue in backlog.queues() if is_tied(next(iter(queue))) for pod in queue)
 
 
 def _awaits_others(pod: Pod) -> bool:
