@@ -56,7 +56,7 @@ def vacate(
 ) -> list[Placement] | str:
     """Move the nodes' pods, largest first, and return where they are now. Or change nothing, and say why not.
 
-    Pods whose UIDs are `paid_for` spend no disruption budget. A `planned` destination is tried before any other.
+    Pods whose UIDs are `paid_for` have moved already, and spend no budget. A `planned` destination is tried first.
     """
     rows = cluster.ledger.rows
     leaving = sorted((each for node in nodes for each in residents(cluster, node)), key=lambda e: packing_order(e.pod))
@@ -79,7 +79,8 @@ def vacate(
             liking = PreferredNodes().raw(pod, cluster)
             among = destinations if liking is None else destinations & (liking >= liking[rows[origin]])
             if not (destination := _destination(cluster, pod, among, planned.get(pod.uid))):
-                return _why_stuck(cluster, pod, destinations) if explain else f"{pod.key} fits nowhere else"
+                who = f"{pod.key}, which this plan moves to it," if pod.uid in paid_for else pod.key
+                return f"{who} {_why_stuck(cluster, pod, destinations) if explain else 'fits nowhere else'}"
             cluster.add(destination)
             moved.append(destination)
         trial.commit()
@@ -122,10 +123,10 @@ def _why_stuck(cluster: Cluster, pod: Pod, destinations: Mask) -> str:
     rows = rows_by_name(cluster)
     rows = rows[destinations[rows]]
     if not len(rows):
-        return f"{pod.key} has no other node of a group to go to"
+        return "has no other node of a group to go to"
     refusals = fit.judge(cluster, pod)[rows]
     if not refusals.all():
-        return f"{pod.key} prefers it to every node that has room"
+        return "prefers it to every node that has room"
     closest = Reason(int(refusals.max()))
     words = DESCRIBERS[closest].describe(closest, pod, rows[refusals == closest], cluster)
-    return f"{pod.key} fits on no other node of a group: {words}"
+    return f"fits on no other node of a group: {words}"
