@@ -16,10 +16,10 @@ from stowage.formats.nvidia.pods import request_of
 from stowage.formats.objects import wire
 from tests import builders
 from tests.builders import a_card, a_container, a_node
+from tests.integration.harness import Json
 
 # As pods reach the webhook: not routed yet.
 a_pod = partial(builders.a_pod, schedulerName="default-scheduler")
-from tests.integration.harness import Json
 
 DEFAULTS = Config()
 PRIVILEGED = {"securityContext": {"privileged": True}}

@@ -102,7 +102,7 @@ def test_why_a_node_stays(plan, objects, why):
 
 GROUP_BLOCKERS = {
     "it is at its min of 1": ({"min": 1}, "its group is at its min of 1"),
-    "it is paused": ({"paused": True}, "it is paused"),
+    "it is paused": ({"paused": True}, "scaling is paused"),
     "it does not scale down": ({"scaleDown": {"enabled": False}}, "scale-down is turned off"),
 }
 
