@@ -113,13 +113,3 @@ class Plan(Value, frozen=True):
     kept: Mapping[str, str]
     # Their nodes are in neither `scale_ups` nor `scale_downs`. Each target counts on the purchases before it.
     replacements: tuple[Replacement, ...] = ()
-    # What later plans will do once this one has been carried out. They are for reading, not for acting on.
-    sequels: tuple["Plan", ...] = ()
-
-    @property
-    def purchases(self) -> tuple[ScaleUp, ...]:
-        return (*self.scale_ups, *(each.scale_up for each in self.replacements))
-
-    @property
-    def removals(self) -> tuple[ScaleDown, ...]:
-        return (*self.scale_downs, *(removal for each in self.replacements for removal in each.removals))

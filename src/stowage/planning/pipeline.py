@@ -8,7 +8,6 @@ from stowage.model.node import NodeState
 from stowage.model.plan import GroupState, Plan, ScaleUp, Unplaced
 from stowage.model.pod import Pod, Purpose
 from stowage.model.snapshot import Fleet, Snapshot
-from stowage.planning.foresight import with_sequels
 from stowage.planning.promises import keep_promises
 from stowage.planning.scale_down import scale_down
 from stowage.planning.scale_up import prospects, scale_up
@@ -19,7 +18,7 @@ _EXPENDABLE_BELOW = -10
 
 
 def plan(snapshot: Snapshot) -> Plan:
-    return with_sequels(snapshot, decide(Cluster.of(snapshot), snapshot.pending, snapshot.fleet, snapshot.now))
+    return decide(Cluster.of(snapshot), snapshot.pending, snapshot.fleet, snapshot.now)
 
 
 def decide(cluster: Cluster, pending: Sequence[Pod], fleet: Fleet, now: float) -> Plan:

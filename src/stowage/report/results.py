@@ -13,11 +13,10 @@ from stowage.report import documents as public
 def plan_document(plan: Plan, snapshot: Snapshot) -> public.Plan:
     placements = (*plan.placements, *(each.nominee for each in plan.preemptions))
     evictions = [Eviction(victim, EvictionReason.PREEMPTED) for each in plan.preemptions for victim in each.victims]
-    steps = (plan, *plan.sequels)
-    removals = [removal for step in steps for removal in step.removals]
-    evictions += _end_to_end(eviction for removal in removals for eviction in removal.evictions)
+    removals = [*plan.scale_downs, *(removal for each in plan.replacements for removal in each.removals)]
+    evictions += [eviction for removal in removals for eviction in removal.evictions]
     added: dict[str, list[str]] = {}
-    for scale_up in (each for step in steps for each in step.purchases):
+    for scale_up in (*plan.scale_ups, *(each.scale_up for each in plan.replacements)):
         added.setdefault(scale_up.group, []).extend(node.name for node in scale_up.nodes)
     growth = Counter({group: len(nodes) for group, nodes in added.items()})
     growth.subtract(each.group for each in removals)
@@ -58,15 +57,6 @@ def plan_document(plan: Plan, snapshot: Snapshot) -> public.Plan:
 
 def explanation_document(explanations: Iterable[Explanation], snapshot: Snapshot) -> public.Explanation:
     return public.Explanation(public.API_VERSION, list(map(_explanation, explanations)), list(snapshot.warnings))
-
-
-def _end_to_end(evictions: Iterable[Eviction]) -> list[Eviction]:
-    """One for each pod, from the node that it leaves first to the one where it ends up."""
-    by_pod: dict[str, Eviction] = {}
-    for each in evictions:
-        first = by_pod.get(each.victim.pod.uid, each)
-        by_pod[each.victim.pod.uid] = Eviction(first.victim, each.reason, each.destination)
-    return list(by_pod.values())
 
 
 def _placement(placement: Placement) -> public.PodPlacement:
