@@ -111,7 +111,7 @@ class Binder:
     async def _bind_through(self, door: Door, attempt: _Attempt) -> None:
         hold, placement = attempt.hold, attempt.hold.placement
         async with self._requests:
-            record = self._checked(hold)
+            record = self._still_ours(placement.pod)
             labels = writes.labels(record.version, handover(placement, record.containers, time.time()).labels)
             attempt.version = version_of(await self._api.patch(paths.pod(placement.pod.key), labels))
             attempt.labelled = True
@@ -133,18 +133,25 @@ class Binder:
             attempt.binding_in_doubt = error.in_doubt
             raise
 
-    def _checked(self, hold: Hold) -> PodRecord:
-        if not self._is_wanted(hold):
-            raise _WithdrawnError
-        return self._mirror.pending[hold.placement.pod.uid]
-
-    def _is_wanted(self, hold: Hold) -> bool:
-        """A pod can wait long enough to be edited, or for its node to be cordoned or its card to fail."""
-        pod = hold.placement.pod
+    def _still_ours(self, pod: Pod) -> PodRecord:
         record = self._mirror.pending.get(pod.uid)
         if record is None or record.pod.shape != pod.shape or not self._is_ours(record):
+            raise _WithdrawnError
+        return record
+
+    def _checked(self, hold: Hold) -> PodRecord:
+        """A pod can wait long enough to be edited, or for its node to be cordoned or its card to fail."""
+        record = self._still_ours(hold.placement.pod)
+        if not fit.still_fits(self._mirror.cluster, hold):
+            raise _WithdrawnError
+        return record
+
+    def _is_wanted(self, hold: Hold) -> bool:
+        try:
+            self._checked(hold)
+        except _WithdrawnError:
             return False
-        return fit.still_fits(self._mirror.cluster, hold)
+        return True
 
     async def _turns_out_bound(self, attempt: _Attempt) -> bool:
         """Undo what was written. A Binding that may yet take effect is voided, however long that takes."""

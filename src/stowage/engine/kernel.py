@@ -36,6 +36,7 @@ FED_SHARE = 0.2
 VACANCY_PENALTY = 256.0
 
 _BEFORE, _AFTER = range(2)
+_ROUGH_STATES = 251
 
 
 class _Scratch(NamedTuple):
@@ -244,6 +245,24 @@ def _score(row: int, policy: int, stock: Stock, ask: Ask, outlook: Outlook, scra
     return merit[0] - VACANCY_PENALTY * vacant, np.rint(merit[1] * 1e6) * 100 + load + busy
 
 
+@helper
+def _twins(row: int, other: int, stock: Stock, outlook: Outlook) -> bool:
+    """Whether two nodes are the same in all that `_score` reads."""
+    node, twin = stock.nodes[row], stock.nodes[other]
+    same = (node.cards, node.cpu, node.removable, node.occupants) == (
+        twin.cards,
+        twin.cpu,
+        twin.removable,
+        twin.occupants,
+    )
+    same &= stock.free[row, CPU] == stock.free[other, CPU] and stock.free[row, MEMORY] == stock.free[other, MEMORY]
+    for position in range(node.cards if same else 0):
+        same &= _alike(stock.cards[row, position], stock.cards[other, position])
+    for mask in range(len(outlook.masks) if same else 0):
+        same &= outlook.masks[mask, row] == outlook.masks[mask, other]
+    return bool(same)
+
+
 @compiled
 def _scratch_for(stock: Stock, outlook: Outlook) -> _Scratch:
     shape = (2, len(outlook.requests))
@@ -259,13 +278,24 @@ def _scratch_for(stock: Stock, outlook: Outlook) -> _Scratch:
 def survey(findings: Records, policy: int, stock: Stock, ask: Ask, outlook: Outlook) -> None:
     """Bring a demand's findings up to date, for the nodes that have changed since they were made."""
     scratch = _scratch_for(stock, outlook)
+    # Many nodes are alike, the empty ones above all. This keeps the last row scored for each rough state.
+    scored = np.full(_ROUGH_STATES, -1)
     for row, node in enumerate(stock.nodes):
         finding = findings[row]
-        if finding.stamp != node.stamp:
-            finding.stamp = node.stamp
-            finding.refusal = _node_refusal(row, stock, ask)
-            if not finding.refusal:
-                finding.score, finding.tie = _score(row, policy, stock, ask, outlook, scratch)
+        if finding.stamp == node.stamp:
+            continue
+        finding.stamp = node.stamp
+        finding.refusal = _node_refusal(row, stock, ask)
+        if finding.refusal:
+            continue
+        state = (
+            stock.free[row, CPU] + stock.free[row, MEMORY] + 8 * stock.cards[row, 0].kind + node.cards
+        ) % _ROUGH_STATES
+        if scored[state] >= 0 and _twins(row, scored[state], stock, outlook):
+            finding.score, finding.tie = findings[scored[state]].score, findings[scored[state]].tie
+        else:
+            finding.score, finding.tie = _score(row, policy, stock, ask, outlook, scratch)
+            scored[state] = row
 
 
 @compiled

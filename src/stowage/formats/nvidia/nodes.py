@@ -1,6 +1,7 @@
 """The cards that a node has."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 import msgspec
 
@@ -25,15 +26,22 @@ class _Links(Value, frozen=True):
 
 def registered_cards(annotations: Mapping[str, str], *, plugin_alive: bool, as_hami: bool) -> tuple[Device, ...]:
     """Raises ValueError if the register annotation cannot be read."""
-    cards = [card for card in hami.parse_cards(annotations[REGISTER]) if card.type]
+    cordoned, links = annotations.get(hami.CORDONED_CARDS, ""), annotations.get(LINKS, "[]")
+    return _registered(annotations[REGISTER], cordoned, links, plugin_alive, as_hami)
+
+
+# A node changes twice for every pod that passes its lock, and its cards almost never do.
+@lru_cache(maxsize=2048)
+def _registered(register: str, cordon: str, scores: str, plugin_alive: bool, as_hami: bool) -> tuple[Device, ...]:
+    cards = [card for card in hami.parse_cards(register) if card.type]
     if as_hami:
         # Ties go to the first card, and this is the order in which HAMi would meet them.
         cards = sorted(cards, key=lambda card: card.numa)[::-1]
     else:
         # The plugin lists them in another order at every scan.
         cards.sort(key=lambda card: (card.index, card.id))
-    cordoned = hami.listed(annotations.get(hami.CORDONED_CARDS, ""))
-    links = _links(annotations.get(LINKS, "[]"))
+    cordoned = hami.listed(cordon)
+    links = _links(scores)
     return tuple(
         Device(
             id=card.id,
