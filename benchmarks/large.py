@@ -1,6 +1,7 @@
 """5,000 nodes with 40,000 cards and 100,000 running pods."""
 
 import json
+import os
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -131,6 +132,7 @@ def plan() -> None:
     for suffix, layout in layouts.items():
         with TemporaryDirectory(prefix="stowage-bench-") as folder:
             _save(path := Path(folder, f"cluster.{suffix}"), *layout)
+            os.sync()  # Writing it out would compete with reading it.
             seconds, peak, output = run_stowage("plan", "-f", path, "-o", "json")
             assert len(json.loads(output)["placements"]) == PENDING
             figures[suffix] = path.stat().st_size / MIB, seconds, peak

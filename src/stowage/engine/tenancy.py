@@ -51,8 +51,10 @@ def loads_of(placement: Placement, devices: tuple[Device, ...], cards: Records) 
 
 def _peaks(grants: tuple[Grant, ...], devices: tuple[Device, ...]) -> tuple[CardLoad, ...]:
     """The most that the containers hold of each card at any moment, given in the order that they start."""
-    loads = []
+    loads, named = [], {grant.device for grant in grants}
     for position, device in enumerate(devices):
+        if device.id not in named:
+            continue
         memory = cores = tenants = most_memory = most_cores = most_tenants = 0
         for grant in grants:
             if grant.device == device.id:
@@ -61,6 +63,5 @@ def _peaks(grants: tuple[Grant, ...], devices: tuple[Device, ...]) -> tuple[Card
                 most_tenants = max(most_tenants, tenants + 1)
                 if not grant.transient:
                     memory, cores, tenants = memory + grant.memory_mib, cores + grant.cores, tenants + 1
-        if most_tenants:
-            loads.append(CardLoad(position, most_memory, most_cores, most_tenants))
+        loads.append(CardLoad(position, most_memory, most_cores, most_tenants))
     return tuple(loads)

@@ -1,5 +1,6 @@
 """One JSON or YAML document, and the objects in it."""
 
+import re
 import reprlib
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,6 +13,8 @@ from stowage.model.value import Value
 HOW_TO_SAVE = "save the cluster with `kubectl get nodes,pods,daemonsets,pdb -A -o json`."
 
 _MAX_LIST_NESTING = 20
+# How kubectl starts the objects that make up most of a large file. It saves one pass over each.
+_USUAL_OPENING = re.compile(rb'\{\s*"apiVersion":\s*"v1",\s*"kind":\s*"(?P<kind>Pod|Node)",\s*"metadata":\s*\{')
 
 Warn = Callable[[str], None]
 
@@ -60,6 +63,9 @@ class Document:
         self._list = _header(msgspec.json.encode(self.fields), self._where)
 
     def item(self, json: bytes, where: str) -> Iterator[SavedObject]:
+        if opening := _USUAL_OPENING.match(json):
+            yield SavedObject(opening["kind"].decode(), "v1", json, where)
+            return
         header, known = _header(json, where), self._list or _Header()
         if (header.kind and header.api_version) or (known.kind and known.api_version):
             yield from self._objects(json, where, _inherit(header, known))
