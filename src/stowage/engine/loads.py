@@ -1,0 +1,109 @@
+"""Each node's expected usage: its last report, corrected for the pods that have come and gone since."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import numpy as np
+from msgspec.structs import replace
+
+from stowage.engine import layout
+from stowage.engine.layout import Floats, Integers
+from stowage.engine.ledger import Ledger
+from stowage.engine.tenancy import Tenancy
+from stowage.model.node import CPU, MEMORY
+from stowage.model.pod import Pod
+from stowage.model.usage import Appetite, LoadPolicy, NodeUsage, Pair, Statistic, estimate
+
+RESOURCES = CPU, MEMORY
+_COLUMNS = [layout.CPU, layout.MEMORY]
+_NEVER = -1
+_NOTHING = 0, 0
+
+
+class View(NamedTuple):
+    """Which usage is meant: a statistic of the whole node's, or the latest of its prod pods."""
+
+    statistic: Statistic = Statistic()
+    prod: bool = False
+
+
+class Loads:
+    """Arrays have a row for each of the ledger's, with CPU and then memory. NaN stands for not known.
+
+    A node is worked out again only when its stamp or its report has changed, so trials need no undoing here.
+    """
+
+    def __init__(self, policy: LoadPolicy, ledger: Ledger, tenants: Callable[[str], list[Tenancy]]) -> None:
+        self._policy, self._ledger, self._tenants = policy, ledger, tenants
+        # Whoever puts a report here takes it away when it expires.
+        self.reports: dict[str, NodeUsage] = {}
+        self._known: dict[View, tuple[Integers, Floats]] = {}
+
+    def fork(self, ledger: Ledger, tenants: Callable[[str], list[Tenancy]]) -> Self:
+        twin = type(self)(self._policy, ledger, tenants)
+        twin.reports = self.reports.copy()
+        twin._known = {view: (stamps.copy(), used.copy()) for view, (stamps, used) in self._known.items()}
+        return twin
+
+    def report(self, usage: NodeUsage) -> None:
+        here = [each.placement.pod.key for each in self._tenants(usage.node) if not each.hold]
+        # A report that lists no pods has them in its total all the same, so they must not be estimated on top.
+        listed = usage.pods or dict.fromkeys(here, _NOTHING)
+        # What a pod used is taken off when it leaves. One that we never saw has not left.
+        self.reports[usage.node] = replace(usage, pods={key: listed[key] for key in here if key in listed})
+        self._outdate(usage.node)
+
+    def forget(self, node: str) -> None:
+        if self.reports.pop(node, None):
+            self._outdate(node)
+
+    def appetite(self, pod: Pod) -> Appetite:
+        """A pod that was not read from an object, such as a stand-in, is judged by its requests."""
+        if pod.appetite:
+            return pod.appetite
+        demand, percent = pod.shape.demand, self._policy.estimation.percent
+        return Appetite(estimate((demand.amount(CPU), demand.amount(MEMORY)), _NOTHING, percent))
+
+    def percent(self, view: View, adding: Floats | Pair = _NOTHING) -> Floats:
+        """Expected usage, and any more that is being thought of, as a percentage of what is allocatable."""
+        allocatable = self._ledger.allocatable[:, _COLUMNS]
+        return 100 * (self.used(view) + adding) / np.where(allocatable > 0, allocatable, np.nan)
+
+    def used(self, view: View) -> Floats:
+        rows = len(self._ledger)
+        if view not in self._known or len(self._known[view][0]) != rows:
+            self._known[view] = np.full(rows, _NEVER), np.full((rows, len(RESOURCES)), np.nan)
+        stamps, used = self._known[view]
+        present = self._ledger.nodes["stamp"]
+        for row in np.flatnonzero(stamps != present).tolist():
+            node = self._ledger.node_at[row]
+            usage = self.reports.get(node.name) if node else None
+            used[row], stamps[row] = self._expected(usage, view) if usage else np.nan, present[row]
+        return used
+
+    def _outdate(self, node: str) -> None:
+        row = self._ledger.rows.get(node)
+        for stamps, _ in self._known.values():
+            if row is not None and row < len(stamps):
+                stamps[row] = _NEVER
+
+    def _expected(self, usage: NodeUsage, view: View) -> tuple[float, float]:
+        if not view.prod:
+            whole = usage.over(view.statistic)
+            cpu, memory = (whole.get(resource, np.nan) for resource in RESOURCES)
+            # Pods are taken off here, and those that are still there are put back below.
+            cpu -= sum(use[0] for use in usage.pods.values())
+            memory -= sum(use[1] for use in usage.pods.values())
+        else:
+            cpu, memory = (usage.system.get(each, 0) * self._policy.prod_includes_system for each in RESOURCES)
+        for tenancy in self._tenants(usage.node):
+            pod = tenancy.placement.pod
+            appetite = self.appetite(pod)
+            if view.prod and not appetite.prod:
+                continue
+            reported = None if tenancy.hold else usage.pods.get(pod.key)
+            use = reported or _NOTHING
+            if reported is None or usage.at < max(appetite.scheduled + usage.interval, appetite.holds_until):
+                use = max(use[0], appetite.use[0]), max(use[1], appetite.use[1])
+            cpu, memory = cpu + use[0], memory + use[1]
+        return max(cpu, 0.0), max(memory, 0.0)
