@@ -22,7 +22,7 @@ from stowage.formats.settings import settings_of
 from stowage.formats.snapshot import allocation_warning
 from stowage.kube import paths
 from stowage.kube.api import Api
-from stowage.kube.watch import Watch
+from stowage.kube.watch import OptionalWatch, Watch
 from stowage.model.group import Pool
 from stowage.model.node import NodeState
 from stowage.model.pod import Pod, Purpose
@@ -78,8 +78,9 @@ class Mirror:
         )
         self._watches = [*self._core]
         for kind in KINDS.values():
+            watch = OptionalWatch if kind.optional else Watch
             self._watches.append(
-                Watch(api, kind.path, partial(self._other_changed, kind), partial(self._other_gone, kind))
+                watch(api, kind.path, partial(self._other_changed, kind), partial(self._other_gone, kind))
             )
 
     async def run(self) -> None:

@@ -19,7 +19,7 @@ from stowage.model.group import Pool
 from stowage.model.node import Node
 from stowage.model.pod import Pod
 from stowage.model.selectors import NODE_NAME
-from stowage.model.snapshot import Fleet, Snapshot
+from stowage.model.snapshot import CustomObject, Fleet, Snapshot
 
 _BUILT_IN_GROUPS = ("", "apps", "batch", "policy", "scheduling.k8s.io", "storage.k8s.io")
 _NOT_PLANNED_FOR = ("CronJob", "ProvisioningRequest")
@@ -38,15 +38,20 @@ class SnapshotBuilder:
         self._pods: dict[str, PodRecord] = {}
         self._priority_classes: dict[str, str] = {}
         self._what_ifs: dict[tuple[str, str], tuple[Workload, list[PodRecord]]] = {}
+        self._custom: list[CustomObject] = []
         self._latest = 0.0
 
     def add(self, kind: str, api_version: str, json: wire.Json, where: str) -> None:
         if kind in _NOT_PLANNED_FOR:
             self.warnings.append(f"{kind} objects are not planned for. Give their pods as a Job with no uid.")
-        if api_version.rpartition("/")[0] not in _BUILT_IN_GROUPS:
-            return  # Some custom resources are called Node or Job too.
+        group = api_version.rpartition("/")[0]
+        # Some custom resources are called Node or Job too.
+        known_as = kind if group in _BUILT_IN_GROUPS else f"{kind}.{group}"
+        if known_as != kind and known_as not in KINDS:
+            self._custom.append(CustomObject(kind, api_version, bytes(json), where))
+            return
         try:
-            self._add(kind, json)
+            self._add(known_as, json)
         except (msgspec.ValidationError, ValueError) as error:
             raise InputError(
                 f"{where}: {kind} {_name_in(json)} is not valid: {error}",
@@ -87,6 +92,7 @@ class SnapshotBuilder:
             settings=settings_of(self._config),
             now=now,
             warnings=tuple(sorted({*self.warnings, *self._oddities(nodes, pods, fleet)} - {""})),
+            custom=tuple(self._custom),
         )
 
     def _add(self, kind: str, json: wire.Json) -> None:

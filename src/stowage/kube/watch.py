@@ -23,6 +23,7 @@ _OVERRUN_SECONDS = 10
 # Up to this many objects are listed sooner than a bookmark comes, which is two seconds before a stream ends.
 _QUICK_TO_LIST = 2000
 _BOOKMARK_STREAM_SECONDS = 3
+_DISCOVERY_SECONDS = 5.0
 
 T = TypeVar("T")
 
@@ -76,6 +77,17 @@ async def pages(api: Api, path: str, query: Query | None = None) -> AsyncIterato
             return
 
 
+async def is_absent(api: Api, path: str, error: ApiError) -> bool:
+    """Whether a list failed because its resource is not installed. Permissions are checked before that is."""
+    if error.status != HTTPStatus.FORBIDDEN:
+        return error.gone
+    group, plural = "/".join(path.split("/")[:4]), path.rpartition("/")[2]
+    try:
+        return all(each["name"] != plural for each in msgspec.json.decode(await api.get(group))["resources"])
+    except ApiError as discovery:
+        return discovery.gone
+
+
 class Watch:
     """Reports each object of a collection as JSON whenever it changes, and by UID when it goes.
 
@@ -117,12 +129,7 @@ class Watch:
                     continue
                 await self._follow_until_interrupted()
             except ApiError as error:
-                if error.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN) and not self.synced.is_set():
-                    raise
-                if error.status in (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT):
-                    self._version = ""  # Too old for the server, or newer than a restored one knows.
-                else:
-                    log.warning("watch interrupted", path=self._path, error=error.problem)
+                await self._recover_from(error)
             else:
                 if self._caught_up:
                     continue
@@ -132,11 +139,22 @@ class Watch:
                 await asyncio.sleep(pause * random.uniform(0.5, 1))
                 pause = min(pause * 2, _LONGEST_PAUSE)
 
+    async def _recover_from(self, error: ApiError) -> None:
+        if error.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN) and not self.synced.is_set():
+            raise error
+        if error.status in (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT):
+            self._version = ""  # Too old for the server, or newer than a restored one knows.
+        else:
+            log.warning("watch interrupted", path=self._path, error=error.problem)
+
     async def _synchronise(self) -> None:
         """A stream may lag by any amount, so only a list can say what the present version is."""
         waiting = len(self._caught_up)
         if not (self._version and len(self._reported) > _QUICK_TO_LIST and await self._follow_to_the_present()):
             await self._list()
+        self._report_synced(waiting)
+
+    def _report_synced(self, waiting: int) -> None:
         self.synced.set()
         for _ in range(waiting):
             self._caught_up.pop(0).set()
@@ -213,3 +231,28 @@ class Watch:
             callback(news)
         except Exception:  # After a restart the same object would be there to end the process again.
             log.exception("an object could not be handled", path=self._path, uid=uid)
+
+
+class OptionalWatch(Watch):
+    """A watch of a resource that may not be installed, or may be forbidden. It starts when that changes."""
+
+    # Why nothing is reported at present.
+    problem = ""
+
+    async def _list(self) -> None:
+        await super()._list()
+        self.problem = ""
+
+    async def _recover_from(self, error: ApiError) -> None:
+        if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN):
+            return await super()._recover_from(error)
+        # A server that is starting denies what it will soon serve, so what was listed before stays. Deleting
+        # a definition deletes its objects first.
+        self._version = ""
+        if await is_absent(self._api, self._path, error):
+            self.problem = f"{self._path} is not installed."
+        elif self.problem != error.problem:
+            self.problem = error.problem
+            log.warning("a resource may not be read", path=self._path, error=error.problem)
+        self._report_synced(len(self._caught_up))
+        await asyncio.sleep(_DISCOVERY_SECONDS)

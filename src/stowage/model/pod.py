@@ -2,6 +2,7 @@
 
 from enum import StrEnum
 
+from stowage.model.batch import Terms
 from stowage.model.selectors import Labels, Selector
 from stowage.model.shape import Shape
 from stowage.model.value import Value
@@ -47,6 +48,8 @@ class Pod(Value, frozen=True):
     pinned_because: str = ""
     # It may be evicted to save a node only if a disruption budget vouches for it.
     needs_budget: bool = False
+    owner_uid: str = ""
+    terms: Terms = Terms()
 
     @property
     def key(self) -> str:
@@ -73,6 +76,10 @@ class Purpose(StrEnum):
     NOMINATION = "Nomination"
     MOVE = "Move"
     BOOKING = "Booking"
+    # What a reservation's owners have left of it.
+    RESERVATION = "Reservation"
+    # Room that a gang which has waited too long takes as it comes free.
+    STARVATION = "Starvation"
 
     def hold_id(self, uid: str) -> str:
         return f"{self}/{uid}"

@@ -23,3 +23,6 @@ class Settings(Value, frozen=True):
     nodes: Selector = ()
     # Another scheduler places the pods. We only predict it, so we can promise and preempt nothing.
     predicting: bool = False
+    # How long a gang waits before it may hold freed room, and for how long at a time it then does.
+    starved_after: float = 300.0
+    hold_for: float = 300.0

@@ -3,6 +3,7 @@
 from stowage.model.group import STARTUP_SECONDS, Limits, NodeGroup, Promise
 from stowage.model.node import Node
 from stowage.model.pod import Budget, Hold, Placement, Pod
+from stowage.model.reservation import Reservation
 from stowage.model.settings import Settings
 from stowage.model.surroundings import Surroundings
 from stowage.model.value import Value
@@ -21,6 +22,15 @@ class Fleet(Value, frozen=True):
     limits: Limits = Limits()
 
 
+class CustomObject(Value, frozen=True):
+    """An object from a file, of a kind that only a capacity source might know."""
+
+    kind: str
+    api_version: str
+    json: bytes
+    where: str
+
+
 class Snapshot(Value, frozen=True):
     """A cluster at one moment. Get one from `stowage.load`; its fields are internal."""
 
@@ -34,3 +44,6 @@ class Snapshot(Value, frozen=True):
     settings: Settings = Settings()
     now: float = 0.0
     warnings: tuple[str, ...] = ()
+    # The stand-ins of those that have no node yet are among the pending pods.
+    reservations: tuple[Reservation, ...] = ()
+    custom: tuple[CustomObject, ...] = ()

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from stowage.model.batch import Gang, Network, Quotas
 from stowage.model.selectors import Labels, Selector
 from stowage.model.value import Value
 
@@ -54,3 +55,8 @@ class Surroundings(Value, frozen=True):
     claims: Mapping[str, Claim] = {}
     quotas: Mapping[str, Quota] = {}
     attachments: frozenset[Attachment] = frozenset()
+    # The gangs that are objects of their own, and how many members of each gang have run to their end.
+    gangs: Mapping[str, Gang] = {}
+    succeeded: Mapping[str, int] = {}
+    elastic_quotas: Quotas = Quotas()
+    network: Network = Network()

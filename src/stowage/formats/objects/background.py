@@ -49,8 +49,11 @@ class PodDisruptionBudget(Named, frozen=True):
 class Kind(NamedTuple):
     path: str
     type: type[Named]
+    # It is a custom resource, which a cluster may lack.
+    optional: bool = False
 
 
+# A custom resource is listed as `Kind.group`.
 KINDS = {
     "Namespace": Kind("/api/v1/namespaces", Namespace),
     "ResourceQuota": Kind("/api/v1/resourcequotas", ResourceQuota),

@@ -1,0 +1,1 @@
+"""Koordinator's resources, labels and annotations, one module a subject."""

@@ -1,0 +1,111 @@
+"""What training jobs and the teams that run them ask of a scheduler."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+
+from stowage.model.selectors import Selector, Toleration
+from stowage.model.value import Key, Value
+
+# Quotas count all cards in one currency, thousandths of a card, and their memory in MiB.
+GPU, GPU_MEMORY = "(gpu)", "(gpu memory)"
+WHOLE_CARD = 1000
+# The layer of a network whose domains are single nodes.
+NODE_LAYER = "(node)"
+
+
+class Quorum(StrEnum):
+    """Which members count towards a gang's minimum, besides those that are being placed."""
+
+    ONCE_SATISFIED = "once-satisfied"
+    WAITING_AND_RUNNING = "waiting-and-running"
+    ONLY_WAITING = "only-waiting"
+
+
+class Gang(Key, frozen=True):
+    # As `namespace/name`.
+    name: str
+    minimum: int = 1
+    # The gangs that must start together, in order, this one among them.
+    group: tuple[str, ...] = ()
+    quorum: Quorum = Quorum.ONCE_SATISFIED
+    # How long it may stay partly bound.
+    timeout: float = 600.0
+    # Its members should be close in the network, and must be within one domain of each of these layers.
+    gathers: bool = False
+    within: tuple[str, ...] = ()
+    # Why it cannot be scheduled at all.
+    problem: str = ""
+
+
+class ReservationWish(Key, frozen=True):
+    """Which reservations a pod accepts. It goes nowhere without one."""
+
+    name: str = ""
+    selectors: tuple[Selector, ...] = ((),)
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class Terms(Key, frozen=True):
+    """What a pod's labels and annotations say of gangs, quotas and reservations. Most pods have none."""
+
+    gang: str = ""
+    # Its gang's settings, unless an object of that name has them.
+    declared: Gang | None = None
+    rank: int | None = None
+    # When we began to bind its gang, and whether that has been seen through.
+    bound_at: float = 0.0
+    sealed: bool = False
+
+    quota: str = ""
+    # It counts against its quota's minimum, and may not borrow.
+    guaranteed: bool = False
+    preemptible: bool = True
+
+    wish: ReservationWish | None = None
+    # The resources of which it wants exactly what is reserved.
+    exact: tuple[str, ...] = ()
+    ignores_reservations: bool = False
+    # The name and UID of the reservation that it draws on.
+    reservation: tuple[str, str] | None = None
+    # It is no pod, but stands for the reservation of this name.
+    stands_for: str = ""
+
+
+class ElasticQuota(Value, frozen=True):
+    """A team's share of the cluster. Only the resources in `max` are limited."""
+
+    name: str
+    min: Mapping[str, int] = {}
+    max: Mapping[str, int] = {}
+    weights: Mapping[str, int] = {}
+    # Empty at the top of the tree.
+    parent: str = ""
+    is_parent: bool = False
+    lends: bool = True
+    # It shares out this, in place of a part of the cluster.
+    pool: Mapping[str, int] | None = None
+    # It is for pods that belong to no team. It takes what it needs, up to `max`, before the rest is shared.
+    common: bool = False
+    # Why no pod is admitted to it.
+    problem: str = ""
+
+
+class Quotas(Value, frozen=True):
+    by_name: Mapping[str, ElasticQuota] = {}
+    # The quota of pods that name none, by their namespace and otherwise.
+    by_namespace: Mapping[str, str] = {}
+    default: str = ""
+
+
+class Layer(Value, frozen=True):
+    """A level of the network. A node's domain in it is the value of the first of these labels that it has."""
+
+    name: str
+    labels: tuple[str, ...]
+
+
+class Network(Value, frozen=True):
+    # From the widest to the one just above single nodes.
+    layers: tuple[Layer, ...] = ()
+    # Why no gang can be gathered.
+    problem: str = "the cluster has no network topology"
