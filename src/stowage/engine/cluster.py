@@ -13,6 +13,7 @@ from stowage.engine.by_label import ByLabel
 from stowage.engine.census import Census
 from stowage.engine.evictables import Columns, Evictables
 from stowage.engine.ledger import Ledger
+from stowage.engine.loads import Loads
 from stowage.engine.mix import Mix
 from stowage.engine.surveys import Surveys
 from stowage.engine.tenancy import Tenancy, loads_of
@@ -52,6 +53,7 @@ class Cluster:
         self._undo: list[Callable[[], object]] | None = None
         self.census = Census(self.ledger, self._tenancies)
         self.evictables = Evictables()
+        self.loads = Loads(settings.load, self.ledger, self.tenants)
         self._start_caches()
 
     @classmethod
@@ -66,6 +68,8 @@ class Cluster:
             cluster.hold(hold)
         for placement in sorted(snapshot.running, key=lambda placement: placement.pod.uid):
             cluster.add(placement)
+        for usage in snapshot.usage:
+            cluster.loads.report(usage)
         cluster.mix.observe(placement.pod.shape for placement in snapshot.running)
         cluster.mix.observe(pod.shape for pod in snapshot.pending)
         return cluster
@@ -81,6 +85,7 @@ class Cluster:
         twin._undo = None
         twin.census = self.census.fork(twin.ledger, twin._tenancies)
         twin.evictables = self.evictables.fork()
+        twin.loads = self.loads.fork(twin.ledger, twin.tenants)
         twin._start_caches()
         return twin
 

@@ -9,4 +9,12 @@ def settings_of(config: Config) -> Settings:
     nodes = exactly(scheduler.node_selector)
     if scheduler.policy == "hami":
         return Settings(Policy.BINPACK, CardOrder.SPREAD, nodes=nodes, predicting=True)
-    return Settings(Policy(scheduler.policy), CardOrder(scheduler.policy), scheduler.weights, nodes)
+    return Settings(
+        Policy(scheduler.policy),
+        CardOrder(scheduler.policy),
+        scheduler.weights,
+        nodes,
+        load=scheduler.load,
+        leanings=scheduler.resources,
+        scarce=scheduler.scarce,
+    )

@@ -245,7 +245,8 @@ class OptionalWatch(Watch):
 
     async def _recover_from(self, error: ApiError) -> None:
         if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN):
-            return await super()._recover_from(error)
+            await super()._recover_from(error)
+            return
         # A server that is starting denies what it will soon serve, so what was listed before stays. Deleting
         # a definition deletes its objects first.
         self._version = ""

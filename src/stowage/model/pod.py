@@ -5,6 +5,7 @@ from enum import StrEnum
 from stowage.model.batch import Terms
 from stowage.model.selectors import Labels, Selector
 from stowage.model.shape import Shape
+from stowage.model.usage import Appetite
 from stowage.model.value import Value
 
 
@@ -48,6 +49,8 @@ class Pod(Value, frozen=True):
     pinned_because: str = ""
     # It may be evicted to save a node only if a disruption budget vouches for it.
     needs_budget: bool = False
+    # Only if real load is considered.
+    appetite: Appetite | None = None
     owner_uid: str = ""
     terms: Terms = Terms()
 

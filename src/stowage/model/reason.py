@@ -54,6 +54,7 @@ class Reason(IntEnum):
     TOPOLOGY_SPREAD_VIOLATED = auto()
     POD_AFFINITY_MISMATCH = auto()
     POD_ANTI_AFFINITY_CONFLICT = auto()
+    NODE_OVERLOADED = auto()
 
     UNSUPPORTED = auto()
     SCHEDULING_GATED = auto()
@@ -83,6 +84,7 @@ _CURES = {
     Reason.TOPOLOGY_SPREAD_VIOLATED: _ROOM | Change.POD_ARRIVED,
     Reason.POD_AFFINITY_MISMATCH: _ROOM | Change.POD_ARRIVED | Change.SURROUNDINGS,
     Reason.POD_ANTI_AFFINITY_CONFLICT: _ROOM | Change.SURROUNDINGS,
+    Reason.NODE_OVERLOADED: _ROOM | Change.SURROUNDINGS,
     # Only an edit to the pod itself helps.
     Reason.UNSUPPORTED: Change(0),
     Reason.SCHEDULING_GATED: Change(0),

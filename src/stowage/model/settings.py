@@ -2,6 +2,7 @@
 
 from stowage.model.selectors import Selector
 from stowage.model.shape import CardOrder, Policy
+from stowage.model.usage import Leaning, LoadPolicy
 from stowage.model.value import Value
 
 
@@ -13,6 +14,10 @@ class Weights(Value, frozen=True):
     pod_affinity: float = 2
     topology_spread: float = 2
     taint_toleration: float = 3
+    load: float = 1
+    resources: float = 1
+    # More than packing, and less than what a pod itself prefers.
+    scarcity: float = 1.5
 
 
 class Settings(Value, frozen=True):
@@ -23,6 +28,10 @@ class Settings(Value, frozen=True):
     nodes: Selector = ()
     # Another scheduler places the pods. We only predict it, so we can promise and preempt nothing.
     predicting: bool = False
+    load: LoadPolicy = LoadPolicy()
+    leanings: tuple[Leaning, ...] = ()
+    # Resources whose nodes are kept for the pods that ask for them.
+    scarce: tuple[str, ...] = ()
     # How long a gang waits before it may hold freed room, and for how long at a time it then does.
     starved_after: float = 300.0
     hold_for: float = 300.0

@@ -6,6 +6,7 @@ from stowage.model.pod import Budget, Hold, Placement, Pod
 from stowage.model.reservation import Reservation
 from stowage.model.settings import Settings
 from stowage.model.surroundings import Surroundings
+from stowage.model.usage import NodeUsage
 from stowage.model.value import Value
 
 
@@ -40,6 +41,8 @@ class Snapshot(Value, frozen=True):
     holds: tuple[Hold, ...] = ()
     budgets: tuple[Budget, ...] = ()
     surroundings: Surroundings = Surroundings()
+    # Only fresh reports, and only if the configuration has a use for them.
+    usage: tuple[NodeUsage, ...] = ()
     fleet: Fleet = Fleet()
     settings: Settings = Settings()
     now: float = 0.0

@@ -73,7 +73,17 @@ def _offer_each(cluster: Cluster, units: Sequence[Unit], now: float, outcome: Ou
 def likeness(pod: Pod) -> Hashable:
     """Pods with the same likeness get the same answer from the engine."""
     labels = tuple(pod.labels.items())
-    return pod.shape, pod.namespace, labels, pod.claims, pod.priority, pod.may_preempt, pod.unsupported, pod.gated
+    return (
+        pod.shape,
+        pod.namespace,
+        labels,
+        pod.claims,
+        pod.priority,
+        pod.may_preempt,
+        pod.unsupported,
+        pod.gated,
+        pod.appetite,
+    )
 
 
 def place_unit(cluster: Cluster, unit: Unit) -> list[Placement]:

@@ -2,6 +2,7 @@
 
 from stowage.engine.rules.cards import Cards
 from stowage.engine.rules.host_ports import HostPorts
+from stowage.engine.rules.load import Load
 from stowage.engine.rules.node_affinity import NodeAffinity
 from stowage.engine.rules.pod_affinity import PodAffinity
 from stowage.engine.rules.quota import CardQuota
@@ -17,6 +18,6 @@ LABEL_RULES: tuple[Rule, ...] = (Readiness(), Taints(), NodeAffinity())
 # The kernel checks these, and only where a node's stamp has changed.
 ROOM_RULES: tuple[Describer, ...] = (Cards(), Resources())
 # These depend on other pods, so they are asked every time.
-NEIGHBOUR_RULES: tuple[Rule, ...] = (CardQuota(), HostPorts(), Volumes(), TopologySpread(), PodAffinity())
+NEIGHBOUR_RULES: tuple[Rule, ...] = (CardQuota(), HostPorts(), Volumes(), TopologySpread(), PodAffinity(), Load())
 
 DESCRIBERS = {reason: rule for rule in (*LABEL_RULES, *ROOM_RULES, *NEIGHBOUR_RULES) for reason in rule.reasons}

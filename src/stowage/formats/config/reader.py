@@ -8,6 +8,7 @@ from stowage.formats.config import values
 from stowage.formats.config.entry import MAX_FILE_SIZE, Entry
 from stowage.formats.config.groups import read_groups, read_scale_down
 from stowage.formats.config.hami import read_hami
+from stowage.formats.config.load import read_leanings, read_load, read_scarce
 from stowage.formats.config.schema import (
     AutoscalerConfig,
     CapacityConfig,
@@ -26,7 +27,16 @@ from stowage.model.settings import Weights
 _IDENTITY = {"apiVersion": "stowage.dev/v1alpha1", "kind": "Config"}
 _SECTIONS = ("scheduler", "autoscaler", "rebalancer", "capacity", "cloud", "hami", "nodeGroups")
 _PROVIDERS = ("aks", "eks", "gke", "clusterapi", "sandbox")
-_SCORES = ("packing", "nodeAffinity", "podAffinity", "topologySpread", "taintToleration")
+_SCORES = (
+    "packing",
+    "nodeAffinity",
+    "podAffinity",
+    "topologySpread",
+    "taintToleration",
+    "load",
+    "resources",
+    "scarcity",
+)
 
 
 def read_config(path: Path | None) -> Config:
@@ -64,6 +74,9 @@ def _scheduler(entry: Entry) -> SchedulerConfig:
         "names": values.names,
         "policy": values.one_of(*get_args(PolicyName)),
         "weights": _weights,
+        "load": read_load,
+        "resources": read_leanings,
+        "scarce": read_scarce,
         "nodeSelector": values.labels,
     }
     return SchedulerConfig(**entry.fields(readers))

@@ -7,6 +7,7 @@ from msgspec import field
 from stowage.model.group import MIN_SAVING, STARTUP_SECONDS, Limits
 from stowage.model.selectors import Taint
 from stowage.model.settings import Weights
+from stowage.model.usage import Leaning, LoadPolicy
 from stowage.model.value import Value
 
 PolicyName = Literal["compact", "binpack", "spread", "hami"]
@@ -16,6 +17,9 @@ class SchedulerConfig(Value, frozen=True):
     names: tuple[str, ...] = ("stowage",)
     policy: PolicyName = "compact"
     weights: Weights = Weights()
+    load: LoadPolicy = LoadPolicy()
+    resources: tuple[Leaning, ...] = ()
+    scarce: tuple[str, ...] = ()
     node_selector: dict[str, str] = field(default_factory=dict)
 
 
@@ -109,3 +113,7 @@ class Config(Value, frozen=True):
     cloud: CloudConfig = CloudConfig()
     hami: HamiConfig = HamiConfig()
     node_groups: tuple[GroupConfig, ...] = ()
+
+    @property
+    def reads_usage(self) -> bool:
+        return self.scheduler.load.enabled
