@@ -4,11 +4,22 @@ from collections.abc import Mapping
 from enum import IntEnum
 
 from stowage.model.selectors import Labels, Taint
+from stowage.model.topology import Topology
 from stowage.model.value import Value
 
 # CPU is counted in millicores, memory in bytes, and everything else in whole units.
 CPU, MEMORY, PODS = "cpu", "memory", "pods"
 Resources = Mapping[str, int]
+
+
+class Cut(Value, frozen=True):
+    """A piece that hardware can cut from a card. It takes `slots`, a bit mask, if none that it `needs` is taken."""
+
+    name: str
+    memory_mib: int
+    cores: int
+    slots: int
+    needs: int
 
 
 class Device(Value, frozen=True):
@@ -27,6 +38,15 @@ class Device(Value, frozen=True):
     cordoned: bool = False
     # How well it is connected to the node's other cards, by their ids. Higher is better.
     links: tuple[tuple[str, int], ...] = ()
+    # What its plugin calls it, where that is not its id.
+    index: int = 0
+    serial: str = ""
+    # If it has any, a container gets one of these and not the amounts that it asked for. The preferred come first.
+    cuts: tuple[Cut, ...] = ()
+    # Its memory is given out in multiples of this.
+    grain_mib: int = 1
+    # Another vendor, whose requests for whole cards it serves too.
+    whole_as: str = ""
 
 
 class NodeState(IntEnum):
@@ -53,3 +73,4 @@ class Node(Value, frozen=True):
     group: str | None = None
     # Why it is in no group or, if it is in one, why it must never be removed.
     keep_because: str = ""
+    topology: Topology | None = None

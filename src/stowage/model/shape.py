@@ -7,11 +7,12 @@ from functools import lru_cache
 import msgspec
 
 from stowage.model.selectors import PodQuery, Selector, Toleration
+from stowage.model.topology import Locality
 from stowage.model.value import Key, Value
 
 
 class DeviceRequest(Key, frozen=True):
-    """What one container asks for on each of `count` distinct cards.
+    """What one container asks for on each of `count` distinct cards, or cuts of cards.
 
     Memory is `memory_mib`, or else `memory_percent` of the card. A `transient` request is an init
     container's: it ends before the containers after it start.
@@ -26,6 +27,12 @@ class DeviceRequest(Key, frozen=True):
     transient: bool = False
     # The node resource that counts its cards too, if any does.
     resource: str = ""
+    # `cores` is a percentage of what the card has, and not a number of its cores.
+    relative_cores: bool = False
+    # Cards come in whole modules of this many neighbours.
+    module: int = 1
+    # It counts against its namespace's quota of card memory and cores.
+    metered: bool = True
 
     @property
     def whole(self) -> bool:
@@ -76,6 +83,7 @@ class Demand(Key, frozen=True):
     devices: tuple[DeviceRequest, ...] = ()
     wishes: CardWishes = CardWishes()
     policy: Policy | None = None
+    locality: Locality | None = None
 
     def amount(self, resource: str) -> int:
         return next((amount for name, amount in self.resources if name == resource), 0)

@@ -1,0 +1,145 @@
+"""How a node is wired inside, what a pod wants of that, and what it is given. A zone is a NUMA node."""
+
+from enum import StrEnum
+
+from stowage.model.selectors import Selector
+from stowage.model.value import Key, Value
+
+Pairs = tuple[tuple[str, str], ...]
+
+
+class Alignment(StrEnum):
+    """How far a pod's CPU, memory and devices must keep to the same zones."""
+
+    BEST_EFFORT = "BestEffort"
+    # No more zones than the pod would need on an empty node.
+    RESTRICTED = "Restricted"
+    SINGLE = "SingleNUMANode"
+
+
+class Threading(StrEnum):
+    """Which of their cores' threads pinned CPUs are."""
+
+    WHOLE_CORES = "FullPCPUs"
+    ONE_A_CORE = "SpreadByPCPUs"
+
+
+class Scope(StrEnum):
+    SWITCH = "PCIe"
+    ZONE = "NUMANode"
+
+
+class Seat(Value, frozen=True):
+    """Where a device is plugged in. A zone of -1 is none in particular."""
+
+    zone: int = -1
+    switch: str = ""
+
+
+class Partition(Value, frozen=True):
+    """Cards, by their positions on the node, that are meant to be used together."""
+
+    cards: tuple[int, ...]
+    score: int = 1
+    bandwidth: int = 0
+
+
+class Function(Value, frozen=True):
+    """A virtual function of an adapter, which serves one pod."""
+
+    bus: str
+    index: int = 0
+    labels: Pairs = ()
+
+
+class Adapter(Value, frozen=True):
+    """A device other than a card, which is shared by percent. `kind` is the resource that counts it."""
+
+    kind: str
+    index: int
+    serial: str = ""
+    seat: Seat = Seat()
+    labels: Pairs = ()
+    functions: tuple[Function, ...] = ()
+
+
+class Cpu(Value, frozen=True):
+    id: int
+    core: int
+    zone: int
+
+
+class Zone(Value, frozen=True):
+    """What pods may have of a zone, in millicores and bytes, or what one pod has of it."""
+
+    id: int
+    cpu: int = 0
+    memory: int = 0
+
+
+class Topology(Key, frozen=True):
+    # One for each of the node's cards.
+    seats: tuple[Seat, ...] = ()
+    partitions: tuple[Partition, ...] = ()
+    partitions_only: bool = False
+    adapters: tuple[Adapter, ...] = ()
+    zones: tuple[Zone, ...] = ()
+    # Those that pods may be pinned to.
+    cpus: tuple[Cpu, ...] = ()
+    threads_per_core: int = 1
+    # These two hold for every pod on the node.
+    alignment: Alignment | None = None
+    threading: Threading | None = None
+    # Whether to take the emptiest zone that fits, or the fullest.
+    spreads_zones: bool = False
+
+
+class AdapterRequest(Value, frozen=True):
+    """`percent` of each of `count` adapters. A count of 0 means all that match."""
+
+    kind: str
+    count: int = 1
+    percent: int = 100
+    selector: Selector = ()
+    # With this, it needs a virtual function that matches on each.
+    functions: Selector | None = None
+    # It should be on the switches of the pod's cards.
+    near_cards: bool = False
+    # It must be, and each of those switches needs one.
+    same_switch: bool = False
+
+
+class Locality(Key, frozen=True):
+    """What a pod wants of a node's topology."""
+
+    adapters: tuple[AdapterRequest, ...] = ()
+    # All its cards must be within one of these.
+    scope: Scope | None = None
+    partitions_only: bool = False
+    best_partitions_only: bool = False
+    bandwidth: int = 0
+    alignment: Alignment | None = None
+    pinned_cpus: int = 0
+    threading: Threading = Threading.WHOLE_CORES
+    threading_required: bool = False
+    # It would rather not share a core, or a zone, with another pod that says the same.
+    aloof_core: bool = False
+    aloof_zone: bool = False
+
+
+class AdapterGrant(Value, frozen=True):
+    kind: str
+    index: int
+    percent: int
+    # The buses of its virtual functions.
+    functions: tuple[str, ...] = ()
+
+
+class Pinning(Value, frozen=True):
+    """What a pod has of a node's topology, besides its cards."""
+
+    adapters: tuple[AdapterGrant, ...] = ()
+    cpus: tuple[int, ...] = ()
+    zones: tuple[Zone, ...] = ()
+    # Its record cannot be read, so it may have any adapter and any CPU.
+    unknown: bool = False
