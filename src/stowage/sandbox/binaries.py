@@ -4,7 +4,7 @@ import os
 import platform
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,7 +16,6 @@ PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler
 _VERSION = "1.34"
 _CHANNEL = "conda-forge"
 _PACKAGES = (f"kubernetes-server {_VERSION}.*", f"kubernetes-client {_VERSION}.*", "etcd")
-_BRING_YOUR_OWN = f"put these programs on PATH: {', '.join(PROGRAMS)}."
 
 
 class Unavailable(StowageError):  # noqa: N818
@@ -32,41 +31,47 @@ def require_extra(module: str) -> None:
 
 
 async def find_binaries() -> Mapping[str, Path]:
-    """Say where each of `PROGRAMS` is. Those on PATH win over the fetched ones."""
-    on_path = {name: Path(found) for name in PROGRAMS if (found := shutil.which(name))}
+    """Say where each of `PROGRAMS` is."""
+    return await find_programs(PROGRAMS, _PACKAGES, f"kubernetes-{_VERSION}")
+
+
+async def find_programs(programs: Sequence[str], packages: Sequence[str], folder: str) -> Mapping[str, Path]:
+    """Those on PATH win. For any others, the packages are fetched into this folder of the user's cache."""
+    on_path = {name: Path(found) for name in programs if (found := shutil.which(name))}
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    prefix = cache / "stowage" / f"kubernetes-{_VERSION}-{platform.machine()}"
-    binaries = {name: on_path.get(name, prefix / "bin" / name) for name in PROGRAMS}
-    if len(on_path) < len(PROGRAMS) and not prefix.exists():
-        await _fetch(prefix)
+    prefix = cache / "stowage" / f"{folder}-{platform.machine()}"
+    binaries = {name: on_path.get(name, prefix / "bin" / name) for name in programs}
+    if len(on_path) < len(programs) and not prefix.exists():
+        await _fetch(prefix, packages, f"put these programs on PATH: {', '.join(programs)}.")
     for path in binaries.values():
         if not path.exists():
             raise StowageError(f"{path} is missing.", f"delete {prefix} to have it fetched again.")
     return binaries
 
 
-async def _fetch(prefix: Path) -> None:
+async def _fetch(prefix: Path, packages: Sequence[str], bring_your_own: str) -> None:
     """Install beside `prefix` and rename, so that it is either whole or absent whatever interrupts us."""
     require_extra("rattler")
     from rattler import VirtualPackage, exceptions, install, solve
 
-    print(f"Fetching etcd and Kubernetes {_VERSION} from {_CHANNEL} into {prefix} ...", file=sys.stderr)
+    wanted = ", ".join(package.split()[0] for package in packages)
+    print(f"Fetching {wanted} from {_CHANNEL} into {prefix} ...", file=sys.stderr)
     try:
         prefix.parent.mkdir(parents=True, exist_ok=True)
-        records = await solve(sources=[_CHANNEL], specs=_PACKAGES, virtual_packages=VirtualPackage.detect())
+        records = await solve(sources=[_CHANNEL], specs=packages, virtual_packages=VirtualPackage.detect())
         with TemporaryDirectory(".partial", dir=prefix.parent, ignore_cleanup_errors=True) as scratch:
             staged = Path(scratch) / prefix.name
             await install(records, staged, alternative_target_prefix=prefix, show_progress=False)
             _publish(staged, prefix)
     except exceptions.SolverError as error:
         raise Unavailable(
-            f"{_CHANNEL} has no Kubernetes control plane for {platform.system()} on {platform.machine()}.",
-            f"use Linux, or {_BRING_YOUR_OWN}",
+            f"{_CHANNEL} has no {wanted} for {platform.system()} on {platform.machine()}.",
+            f"use Linux, or {bring_your_own}",
         ) from error
     except Exception as error:  # Rattler's errors share no base class.
         raise StowageError(
-            f"the control plane could not be fetched from {_CHANNEL}: {' '.join(str(error).split())}",
-            f"check the network and that {prefix.parent} is writable, or {_BRING_YOUR_OWN}",
+            f"{wanted} could not be fetched from {_CHANNEL}: {' '.join(str(error).split())}",
+            f"check the network and that {prefix.parent} is writable, or {bring_your_own}",
         ) from error
 
 

@@ -8,6 +8,7 @@ from typing import Self
 from stowage.kube.api import Api
 from stowage.sandbox.cloud import Cloud
 from stowage.sandbox.control_plane import ControlPlane
+from stowage.sandbox.daemon import Flags
 from stowage.sandbox.machines import Machine
 from stowage.sandbox.node.kubelet import Kubelet
 
@@ -43,8 +44,9 @@ class Sandbox:
         *,
         boot_seconds: float = 3.0,
         register_seconds: float = 2.0,
+        api_server_flags: Flags | None = None,
     ) -> None:
-        self.control_plane = ControlPlane(folder)
+        self.control_plane = ControlPlane(folder, api_server_flags=api_server_flags)
         self.kubeconfig = self.control_plane.kubeconfig
         self.api = Api(self.kubeconfig)
         self.cloud = Cloud(self.api, groups, boot_seconds=boot_seconds, register_seconds=register_seconds)

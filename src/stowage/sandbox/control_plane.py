@@ -30,9 +30,10 @@ _CRASH_POLL_SECONDS = 1.0
 class ControlPlane:
     """An empty cluster that keeps its files in `folder`. Use it as an async context manager."""
 
-    def __init__(self, folder: Path, *, controllers: bool = True) -> None:
+    def __init__(self, folder: Path, *, controllers: bool = True, api_server_flags: Flags | None = None) -> None:
         self._folder = folder.absolute() / "control-plane"
         self._controllers = controllers
+        self._further_flags = api_server_flags or {}
         self._token = secrets.token_urlsafe()
         self._daemons: list[Daemon] = []
         self.kubeconfig = folder.absolute() / "kubeconfig"
@@ -143,6 +144,7 @@ class ControlPlane:
             # No container needs a token, and no controller here would lift the not-ready taint.
             "disable-admission-plugins": "ServiceAccount,TaintNodesByCondition",
             "allow-privileged": "true",
+            **self._further_flags,
         }
 
     def _controller_flags(self) -> Flags:

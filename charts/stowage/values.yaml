@@ -1,0 +1,74 @@
+image:
+  # Required: where you pushed the image that the Dockerfile builds.
+  repository: ""
+  # Default: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# Stowage's configuration. `--set-file config=stowage.yaml` passes a file on unchanged; a mapping works too.
+# Running pods pick up a change without a restart.
+config:
+
+# Of scheduler, autoscaler, webhook, capacity, rebalancer and colocation. Only their permissions are granted.
+# Default: scheduler, and autoscaler if the configuration names a cloud.
+components: []
+
+# A trial: one replica that logs what it would do, with an account that can only read.
+dryRun: false
+
+# Kinds of custom resource to define where the cluster lacks them, or [all]. The capacity component brings its own.
+# A definition that someone else has written is never changed, and none is ever deleted.
+crds: []
+
+webhook:
+  # What happens to a new pod while no replica is up: Ignore admits it unchanged, and Fail refuses it.
+  failurePolicy: Ignore
+  # Whose pods it sees. Default: every namespace's.
+  namespaces: []
+  # Stowage's own namespace and kube-system are always skipped.
+  skipNamespaces: []
+
+aks:
+  # The client ID of a managed identity that is federated with the service account. Turns on workload identity.
+  clientId: ""
+
+eks:
+  # An IAM role for the service account. EKS Pod Identity needs no value here.
+  roleArn: ""
+
+serviceAccount:
+  annotations: {}
+
+ui:
+  # The page shows pod names and asks for no login. Unless this is set, only `kubectl port-forward` reaches it.
+  expose: false
+
+monitoring:
+  # These two need the Prometheus Operator.
+  serviceMonitor: false
+  alerts: false
+  # A ConfigMap that Grafana's sidecar loads.
+  dashboard: false
+  # For all three, as in {release: kube-prometheus-stack}.
+  labels: {}
+
+replicas: 2
+resources:
+  requests: {cpu: 500m, memory: 512Mi}
+  limits: {memory: 2Gi}
+priorityClassName: system-cluster-critical
+nodeSelector: {}
+# This one admits it to system pools. It tolerates no GPU pool's taint, and so stays off the nodes that it scales.
+tolerations:
+  - {key: CriticalAddonsOnly, operator: Exists}
+# Default: replicas prefer different nodes.
+affinity: {}
+podLabels: {}
+podAnnotations: {}
+env: []
+volumes: []
+volumeMounts: []
+
+agent:
+  enabled: false
