@@ -157,7 +157,8 @@ async def test_the_registration_and_the_secret_are_repaired(start_sandbox: Start
     async with replica(sandbox, options) as ready:
         await eventually(ready.is_set)
         original = await registered(sandbox)
-        assert original["clientConfig"]["service"] == {"namespace": "kube-public", "name": "stowage", "port": 443}
+        service = {"namespace": "kube-public", "name": "stowage", "port": 443, "path": "/pods"}
+        assert original["clientConfig"]["service"] == service
 
         async def restored() -> None:
             assert await registered(sandbox) == original

@@ -1,6 +1,7 @@
 """The admission webhook. Every replica serves it, leader or not."""
 
 from stowage.controllers.webhook.options import WebhookOptions
+from stowage.controllers.webhook.reviewer import Reviewer
 from stowage.controllers.webhook.server import serve_webhook
 
-__all__ = ["WebhookOptions", "serve_webhook"]
+__all__ = ["Reviewer", "WebhookOptions", "serve_webhook"]

@@ -16,6 +16,9 @@ class WebhookOptions:
     service: str = "stowage"
     url: str | None = None
     failure_policy: str = "Ignore"
+    # Whose pods it sees. Empty means all that are not skipped.
+    namespaces: tuple[str, ...] = ()
+    skipped_namespaces: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.url and not (self.url.startswith("https://") and self.server_name):

@@ -1,18 +1,22 @@
-"""The MutatingWebhookConfiguration that sends new pods to us."""
+"""The webhook configurations that send requests to us."""
 
 from base64 import b64encode
+from collections.abc import Sequence
+from http import HTTPStatus
 from typing import Any
 
 import msgspec
 import structlog
 
 from stowage.controllers.webhook.options import WebhookOptions
-from stowage.formats.admission import OPT_OUT_LABEL, OPT_OUT_VALUE
+from stowage.controllers.webhook.reviewer import Reviewer
+from stowage.formats.admission import OPT_OUT_LABEL
 from stowage.kube.api import Api, ApiError
 
 log = structlog.get_logger()
 
 CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
+VALIDATING_CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
 NAME = "stowage"
 
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
@@ -20,54 +24,86 @@ _NAMESPACE_NAME = "kubernetes.io/metadata.name"
 Json = dict[str, Any]
 
 
-async def register(api: Api, options: WebhookOptions, bundle: str) -> None:
-    """Create the configuration, or put it right. Raises a conflict if another replica did so first."""
-    path = f"{CONFIGURATIONS}/{NAME}"
+async def register(api: Api, options: WebhookOptions, reviewers: Sequence[Reviewer], bundle: str) -> None:
+    """Create the configurations, or put them right. Raises a conflict if another replica did so first."""
+    for collection, only_validates in ((CONFIGURATIONS, False), (VALIDATING_CONFIGURATIONS, True)):
+        if some := [each for each in reviewers if each.only_validates == only_validates]:
+            await _register(api, collection, options, some, bundle)
+
+
+async def retire_validation(api: Api) -> None:
+    """Remove what an earlier run with more components registered. Most installations may not, and need not."""
+    try:
+        await api.delete(f"{VALIDATING_CONFIGURATIONS}/{NAME}")
+    except ApiError as error:
+        if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN):
+            raise
+
+
+async def _register(
+    api: Api, collection: str, options: WebhookOptions, reviewers: Sequence[Reviewer], bundle: str
+) -> None:
+    path = f"{collection}/{NAME}"
     try:
         found = msgspec.json.decode(await api.get(path))
     except ApiError as error:
         if not error.gone:
             raise
-        await api.create(CONFIGURATIONS, {"metadata": {"name": NAME}, "webhooks": [_webhook(options, bundle, [])]})
+        wanted = [_webhook(each, options, bundle, []) for each in reviewers]
+        await api.create(collection, {"metadata": {"name": NAME}, "webhooks": wanted})
         log.info("webhook registered")
         return
     webhooks = found.get("webhooks", [])
-    wanted = [_webhook(options, bundle, _added_exclusions(webhooks))]
+    wanted = [_webhook(each, options, bundle, webhooks) for each in reviewers]
     if webhooks != wanted:
         version = found["metadata"]["resourceVersion"]
         await api.patch(path, {"metadata": {"resourceVersion": version}, "webhooks": wanted})
         log.info("webhook registration updated")
 
 
-def _added_exclusions(webhooks: list[Json]) -> list[Json]:
-    """Some managed clusters exempt their own namespaces from every webhook, and would fight us over it."""
-    expressions = webhooks[0]["namespaceSelector"].get("matchExpressions", []) if webhooks else []
-    return [each for each in expressions if each["key"] not in (_NAMESPACE_NAME, OPT_OUT_LABEL)]
-
-
-def _webhook(options: WebhookOptions, bundle: str, exclusions: list[Json]) -> Json:
+def _webhook(reviewer: Reviewer, options: WebhookOptions, bundle: str, present: list[Json]) -> Json:
     """Every default is spelled out, so that this equals what the API server stores."""
-    service = {"namespace": options.namespace, "name": options.service, "port": 443}
-    address = {"url": options.url} if options.url else {"service": service}
-    not_opted_out = _not_in(OPT_OUT_LABEL, [OPT_OUT_VALUE])
-    # Our own pods, and the cluster's, must be able to start while we are down.
-    not_vital = _not_in(_NAMESPACE_NAME, sorted({options.namespace, "kube-system"}))
-    return {
-        "name": "pods.stowage.dev",
+    name = f"{reviewer.name}.stowage.dev"
+    service = {"namespace": options.namespace, "name": options.service, "port": 443, "path": f"/{reviewer.name}"}
+    address = {"url": f"{options.url.rstrip('/')}/{reviewer.name}"} if options.url else {"service": service}
+    group, _, version = reviewer.api_version.rpartition("/")
+    rule = {"apiGroups": [group], "apiVersions": [version], "resources": [reviewer.resource], "scope": "*"}
+    not_opted_out = [_not_in(reviewer.opt_out[0], [reviewer.opt_out[1]])] if reviewer.opt_out else []
+    in_scope = _namespaces_of_pods(options) if reviewer.resource == "pods" else []
+    webhook = {
+        "name": name,
         "clientConfig": {**address, "caBundle": b64encode(bundle.encode()).decode()},
-        "rules": [
-            {"operations": ["CREATE"], "apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "scope": "*"}
-        ],
-        "namespaceSelector": {"matchExpressions": [not_vital, not_opted_out, *exclusions]},
-        "objectSelector": {"matchExpressions": [not_opted_out]},
+        "rules": [{"operations": list(reviewer.operations), **rule}],
+        "namespaceSelector": _selector([*in_scope, *not_opted_out, *_added_exclusions(name, present)]),
+        "objectSelector": _selector(not_opted_out),
         "failurePolicy": options.failure_policy,
         "matchPolicy": "Equivalent",
-        # A later webhook may add a container.
-        "reinvocationPolicy": "IfNeeded",
         "sideEffects": "None",
         "timeoutSeconds": 10,
         "admissionReviewVersions": ["v1"],
     }
+    if not reviewer.only_validates:
+        webhook["reinvocationPolicy"] = "IfNeeded" if reviewer.repeatable else "Never"
+    return webhook
+
+
+def _namespaces_of_pods(options: WebhookOptions) -> list[Json]:
+    # Our own pods, and the cluster's, must be able to start while we are down.
+    skipped = _not_in(_NAMESPACE_NAME, sorted({options.namespace, "kube-system", *options.skipped_namespaces}))
+    chosen = {"key": _NAMESPACE_NAME, "operator": "In", "values": sorted(options.namespaces)}
+    return [skipped, chosen] if options.namespaces else [skipped]
+
+
+def _added_exclusions(name: str, webhooks: list[Json]) -> list[Json]:
+    """Some managed clusters exempt their own namespaces from every webhook, and would fight us over it."""
+    selector: Json = next((each["namespaceSelector"] for each in webhooks if each["name"] == name), {})
+    return [
+        each for each in selector.get("matchExpressions", []) if each["key"] not in (_NAMESPACE_NAME, OPT_OUT_LABEL)
+    ]
+
+
+def _selector(expressions: list[Json]) -> Json:
+    return {"matchExpressions": expressions} if expressions else {}
 
 
 def _not_in(key: str, values: list[str]) -> Json:

@@ -1,66 +1,57 @@
 """Answer the API server's AdmissionReviews."""
 
-import asyncio
-from collections.abc import Callable
+from collections.abc import Iterable
 from http import HTTPStatus
-from urllib.parse import quote
 
 import msgspec
 import structlog
 from aiohttp import web
 
-from stowage.formats.admission import Admitted, Refused, admit, node_to_consult
-from stowage.formats.config import Config
+from stowage.controllers.webhook.reviewer import CREATE, Reviewer
+from stowage.formats.admission import Admitted, Refused
 from stowage.formats.objects import wire
-from stowage.kube.api import JSON, Api, ApiError
+from stowage.kube.api import JSON, Api
 
 log = structlog.get_logger()
 
-# Well inside the time that the API server gives us.
-_LOOKUP_SECONDS = 5.0
+_NULL = msgspec.Raw(b"null")
 
 
 class _Request(wire.Wire, frozen=True):
     uid: str
-    object: msgspec.Raw
+    operation: str = CREATE
+    object: msgspec.Raw = _NULL
+    old_object: msgspec.Raw = _NULL
 
 
 class _Review(wire.Wire, frozen=True):
     request: _Request
 
 
-class Reviewer:
-    def __init__(self, api: Api, config: Callable[[], Config]) -> None:
-        self._api, self._config = api, config
+class Panel:
+    """Hands each review to the reviewer that its path names."""
+
+    def __init__(self, api: Api, reviewers: Iterable[Reviewer]) -> None:
+        self._api, self._reviewers = api, {reviewer.name: reviewer for reviewer in reviewers}
 
     async def answer(self, call: web.Request) -> web.Response:
         try:
             request = msgspec.json.decode(await call.read(), type=_Review).request
         except msgspec.DecodeError as error:
             raise web.HTTPBadRequest(text=f"this is not an AdmissionReview: {error}") from None
-        try:
-            verdict = await self._judge(request.object)
-        except Exception:  # A fault of ours must not stop a cluster from creating pods.
-            log.exception("pod admitted unchanged")
-            verdict = Admitted()
-        response = {"uid": request.uid, **_response(verdict)}
+        response = {"uid": request.uid, **_response(await self._verdict(call.url.name, request))}
         review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
         return web.Response(body=msgspec.json.encode(review), content_type=JSON)
 
-    async def _judge(self, pod: msgspec.Raw) -> Admitted | Refused:
-        config = self._config()
-        name = node_to_consult(pod, config)
-        return admit(pod, config, await self._node(name) if name else None)
-
-    async def _node(self, name: str) -> wire.Node | None:
+    async def _verdict(self, name: str, request: _Request) -> Admitted | Refused:
+        if name not in self._reviewers:  # A replica with other components registered it.
+            return Admitted()
+        new, old = (b"" if each == _NULL else bytes(each) for each in (request.object, request.old_object))
         try:
-            async with asyncio.timeout(_LOOKUP_SECONDS):
-                # Quoted, because the pod has not been validated yet.
-                return wire.decode(await self._api.get(f"/api/v1/nodes/{quote(name, safe='')}"), wire.Node)
-        except ApiError as error:
-            if error.gone:
-                return None
-            raise
+            return await self._reviewers[name].judge(self._api, request.operation, new, old)
+        except Exception:  # A fault of ours must not stop a cluster from creating pods.
+            log.exception("object admitted unchanged", reviewer=name)
+            return Admitted()
 
 
 def _response(verdict: Admitted | Refused) -> dict[str, object]:

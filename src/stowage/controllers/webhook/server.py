@@ -3,7 +3,7 @@
 import asyncio
 import ssl
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from http import HTTPStatus
 from tempfile import NamedTemporaryFile
 from typing import NoReturn
@@ -13,8 +13,10 @@ from aiohttp import web
 
 from stowage.controllers.webhook.keyring import shared_keyring
 from stowage.controllers.webhook.options import WebhookOptions
-from stowage.controllers.webhook.registration import register
-from stowage.controllers.webhook.review import Reviewer
+from stowage.controllers.webhook.registration import register, retire_validation
+from stowage.controllers.webhook.review import Panel
+from stowage.controllers.webhook.reviewer import Reviewer
+from stowage.controllers.webhook.routing import router
 from stowage.formats.config import Config
 from stowage.kube.api import Api, ApiError
 from stowage.kube.certificates import Identity
@@ -36,12 +38,17 @@ async def serve_webhook(
     options: WebhookOptions,
     ready: asyncio.Event,
     *,
+    reviewers: Sequence[Reviewer] = (),
     check_every: float = 10.0,
     clock: Callable[[], float] = time.time,
 ) -> NoReturn:
-    """Sets `ready` once it is listening and registered. The registration outlives it, for other replicas."""
+    """Sets `ready` once it is listening and registered. The registration outlives it, for other replicas.
+
+    The API server asks `reviewers` in order, and then the one that routes GPU pods.
+    """
+    reviewers = (*reviewers, router(config))
     application = web.Application(client_max_size=_LARGEST_REVIEW)
-    application.router.add_post("/{any_path:.*}", Reviewer(api, config).answer)
+    application.router.add_post("/{any_path:.*}", Panel(api, reviewers).answer)
     runner = web.AppRunner(application, access_log=None, shutdown_timeout=_DRAIN_SECONDS)
     tls = _Tls()
     await runner.setup()
@@ -51,7 +58,9 @@ async def serve_webhook(
             try:
                 now = clock()
                 keyring = await shared_keyring(api, options.namespace, options.server_name, now)
-                await register(api, options, keyring.bundle)
+                await register(api, options, reviewers, keyring.bundle)
+                if not ready.is_set() and not any(each.only_validates for each in reviewers):
+                    await retire_validation(api)
                 # Only now, because the API server must trust a certificate before it meets it.
                 tls.present(keyring.to_serve(options.server_name, now))
                 ready.set()
