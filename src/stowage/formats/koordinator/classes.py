@@ -1,0 +1,66 @@
+"""The priority and QoS classes of pods, and the resources in which spare capacity is lent."""
+
+from enum import StrEnum
+
+from stowage.model.node import CPU, MEMORY
+from stowage.model.selectors import Labels
+
+QOS_LABEL = "koordinator.sh/qosClass"
+TIER_LABEL = "koordinator.sh/priority-class"
+SUB_PRIORITY_LABEL = "koordinator.sh/priority"
+EVICTABLE_LABEL = "koordinator.sh/eviction-enabled"
+
+
+class Qos(StrEnum):
+    EXCLUSIVE = "LSE"
+    RESERVED = "LSR"
+    SENSITIVE = "LS"
+    BEST_EFFORT = "BE"
+    SYSTEM = "SYSTEM"
+
+
+class Tier(StrEnum):
+    """Koordinator's priority class, which is a band of priorities and not a PriorityClass."""
+
+    PROD = "koord-prod"
+    MID = "koord-mid"
+    BATCH = "koord-batch"
+    FREE = "koord-free"
+
+
+BANDS = {
+    Tier.PROD: range(9000, 10000),
+    Tier.MID: range(7000, 8000),
+    Tier.BATCH: range(5000, 6000),
+    Tier.FREE: range(3000, 4000),
+}
+# Lent CPU is counted in millicores, as a whole number.
+LENT = {
+    Tier.BATCH: {CPU: "kubernetes.io/batch-cpu", MEMORY: "kubernetes.io/batch-memory"},
+    Tier.MID: {CPU: "kubernetes.io/mid-cpu", MEMORY: "kubernetes.io/mid-memory"},
+}
+LENT_RESOURCES = frozenset(name for names in LENT.values() for name in names.values())
+
+_QOS_NAMED = {qos.value: qos for qos in Qos}
+_TIER_NAMED = {tier.value: tier for tier in Tier}
+_IMPLIED_QOS = {"Guaranteed": Qos.RESERVED, "BestEffort": Qos.BEST_EFFORT}
+
+
+def stated_qos(labels: Labels) -> Qos | None:
+    return _QOS_NAMED.get(labels.get(QOS_LABEL, ""))
+
+
+def stated_tier(labels: Labels, priority: int | None) -> Tier | None:
+    if TIER_LABEL in labels:
+        return _TIER_NAMED.get(labels[TIER_LABEL])
+    return next((tier for tier, band in BANDS.items() if (priority or 0) in band), None)
+
+
+def qos_of(labels: Labels, kubernetes_qos: str) -> Qos:
+    return stated_qos(labels) or _IMPLIED_QOS.get(kubernetes_qos, Qos.SENSITIVE)
+
+
+def tier_of(labels: Labels, priority: int | None, *, requests_nothing: bool) -> Tier:
+    """`requests_nothing` means neither CPU nor memory, which Kubernetes calls BestEffort."""
+    qos = qos_of(labels, "BestEffort" if requests_nothing else "Burstable")
+    return stated_tier(labels, priority) or (Tier.BATCH if qos is Qos.BEST_EFFORT else Tier.PROD)
