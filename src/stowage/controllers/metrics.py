@@ -1,13 +1,47 @@
-"""What `/metrics` shows."""
+"""What the controllers count and time as they work. What describes the cluster is in `report.series`."""
 
-from prometheus_client import Counter, Gauge, Histogram
+from collections.abc import Collection
+
+from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
+
+# Each would be a second series that no dashboard reads.
+disable_created_metrics()  # type: ignore[no-untyped-call]
 
 LEADER = Gauge("stowage_leader", "1 if this replica is the one that acts")
 PENDING_PODS = Gauge("stowage_pending_pods", "Pods of ours that fit nowhere at present")
+SCHEDULE_SECONDS = Histogram(
+    "stowage_schedule_seconds",
+    "Time to decide where a pod or gang goes, or that it fits nowhere",
+    buckets=(0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5),
+)
 BINDS = Counter("stowage_binds_total", "Attempts to bind a pod", ["result"])
-BIND_SECONDS = Histogram("stowage_bind_seconds", "From choosing a pod's node to binding it, with any wait for the lock")
+BIND_SECONDS = Histogram(
+    "stowage_bind_seconds",
+    "From choosing a pod's node to binding it, with any wait for the lock",
+    buckets=(0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300),
+)
+POD_WAIT_SECONDS = Histogram(
+    "stowage_pod_wait_seconds",
+    "From the creation of a pod of ours to its binding",
+    buckets=(1, 2, 5, 15, 30, 60, 120, 300, 600, 1200, 3600, 4 * 3600),
+)
 EVICTIONS = Counter("stowage_evictions_total", "Pods evicted", ["reason"])
 NODES_ADDED = Counter("stowage_nodes_added_total", "Nodes asked of the cloud", ["group"])
 NODES_REMOVED = Counter("stowage_nodes_removed_total", "Machines deleted", ["group"])
 PLANNING = Gauge("stowage_planning", "1 while a scaling plan is being made")
 PLAN_SECONDS = Histogram("stowage_plan_seconds", "Time to plan scaling")
+NODES_WITHOUT_USAGE = Gauge("stowage_nodes_without_usage", "Nodes with no fresh report of usage, if load is considered")
+
+# A counter that first appears at 1 has not increased, as Prometheus sees it.
+for _result in ("bound", "failed"):
+    BINDS.labels(_result)
+
+
+def count_only(groups: Collection[str]) -> None:
+    """Start these groups' counters, and end those of any other."""
+    for counter in (NODES_ADDED, NODES_REMOVED):
+        counted = {sample.labels["group"] for family in counter.collect() for sample in family.samples}
+        for group in counted.difference(groups):
+            counter.remove(group)
+        for group in groups:
+            counter.labels(group)

@@ -57,6 +57,11 @@ class Loads:
         if self.reports.pop(node, None):
             self._outdate(node)
 
+    def catch_up(self) -> None:
+        """Do now the work that the next pod would otherwise have to wait for."""
+        for view in self._known:
+            self.used(view)
+
     def appetite(self, pod: Pod) -> Appetite:
         """A pod that was not read from an object, such as a stand-in, is judged by its requests."""
         if pod.appetite:
