@@ -14,6 +14,9 @@ POOL_LABELS = (
     "cloud.google.com/gke-nodepool",
 )
 
+# The labels that the chart gives to the pods of `stowage run`.
+OURSELVES = {"app.kubernetes.io/name": "stowage", "app.kubernetes.io/component": "controller"}
+
 _CA = "cluster-autoscaler.kubernetes.io/"
 _DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 _RECREATING_CONTROLLERS = ("ReplicaSet", "ReplicationController", "Deployment", "StatefulSet", "Job")
@@ -57,6 +60,8 @@ def why_pinned(pod: wire.Pod, owner_kind: str) -> str:
         return f"it is annotated {_CA}safe-to-evict: {safe}"
     if is_vouched_for(pod):
         return ""
+    if OURSELVES.items() <= pod.metadata.labels.items():
+        return "it is Stowage itself"
     if owner_kind not in _RECREATING_CONTROLLERS:
         return f"its {owner_kind} might not recreate it" if owner_kind else "no controller would recreate it"
     expendable = {name.strip() for name in annotations.get(f"{_CA}safe-to-evict-local-volumes", "").split(",")}

@@ -38,6 +38,25 @@ class Limits(Value, frozen=True):
     cost_per_hour: float | None = None
 
 
+class Portion(Value, frozen=True):
+    """A count, or a percentage that is rounded up."""
+
+    amount: int
+    percent: bool = False
+
+    def of(self, whole: int) -> int:
+        return -(-self.amount * whole // 100) if self.percent else self.amount
+
+
+class DrainBudget(Value, frozen=True):
+    """How many of the groups' nodes may be going at once."""
+
+    # Those whose pods are being moved.
+    draining: Portion = Portion(10, percent=True)
+    # Those and the empty ones together.
+    removing: Portion = Portion(50)
+
+
 class Promise(Value, frozen=True):
     """The pods that one node of a group was bought for: shape digests and counts, in packing order."""
 
