@@ -3,68 +3,31 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
+from statistics import median_high
 from typing import TypeVar
 
 from msgspec.structs import replace
 
+from stowage.formats.koordinator import node_metric
 from stowage.formats.objects import wire
 from stowage.formats.objects.requests import amounts
 from stowage.formats.objects.wire import Named, Strings, Wire
 from stowage.formats.quantity import parse_duration
 from stowage.model.node import CPU, MEMORY
-from stowage.model.pod import Placement
+from stowage.model.snapshot import Snapshot
 from stowage.model.usage import NodeUsage, Pair, Statistic
 
-NODE_METRIC = "slo.koordinator.sh/v1alpha1", "NodeMetric"
+# Each is an API version and a kind.
+NODE_METRIC = node_metric.API_VERSION, "NodeMetric"
 API_NODES = "metrics.k8s.io/v1beta1", "NodeMetrics"
 API_PODS = "metrics.k8s.io/v1beta1", "PodMetrics"
 PATHS = {
-    NODE_METRIC: "/apis/slo.koordinator.sh/v1alpha1/nodemetrics",
+    NODE_METRIC: node_metric.NODE_METRICS,
     API_NODES: "/apis/metrics.k8s.io/v1beta1/nodes",
     API_PODS: "/apis/metrics.k8s.io/v1beta1/pods",
 }
 
 _Read = TypeVar("_Read")
-
-
-class _Amounts(Wire, frozen=True):
-    resources: Strings = {}
-
-
-class _Aggregate(Wire, frozen=True):
-    duration: str = "0"
-    usage: dict[str, _Amounts] = {}
-
-
-class _NodeFigures(Wire, frozen=True):
-    node_usage: _Amounts = _Amounts()
-    system_usage: _Amounts = _Amounts()
-    aggregated_node_usages: tuple[_Aggregate, ...] = ()
-
-
-class _PodFigures(Wire, frozen=True):
-    namespace: str = "default"
-    name: str = ""
-    pod_usage: _Amounts = _Amounts()
-
-
-class _Status(Wire, frozen=True):
-    update_time: datetime | None = None
-    node_metric: _NodeFigures = _NodeFigures()
-    pods_metric: tuple[_PodFigures, ...] = ()
-
-
-class _CollectPolicy(Wire, frozen=True):
-    report_interval_seconds: int = 60
-
-
-class _Spec(Wire, frozen=True):
-    metric_collect_policy: _CollectPolicy = _CollectPolicy()
-
-
-class _NodeMetric(Named, frozen=True):
-    spec: _Spec = _Spec()
-    status: _Status = _Status()
 
 
 class _ApiNode(Named, frozen=True):
@@ -82,7 +45,7 @@ class _ApiPod(Named, frozen=True):
 
 def read_node_metric(json: wire.Json) -> NodeUsage:
     """Raises ValueError, as the other two do."""
-    source = wire.decode(json, _NodeMetric)
+    source = wire.decode(json, node_metric.NodeMetric)
     figures = source.status.node_metric
     return NodeUsage(
         node=source.metadata.name,
@@ -97,7 +60,7 @@ def read_node_metric(json: wire.Json) -> NodeUsage:
             if each.resources
         },
         pods={
-            f"{each.namespace}/{each.name}": _total([each.pod_usage.resources])
+            each.key: _total([each.pod_usage.resources])
             for each in source.status.pods_metric
             if each.pod_usage.resources
         },
@@ -118,36 +81,36 @@ def is_fresh(usage: NodeUsage, now: float, expiry: float) -> bool:
     return bool(usage.used and usage.at) and now - usage.at <= expiry
 
 
-def reports_among(
-    objects: Callable[[str, str], Iterable[wire.Json]], running: Iterable[Placement], now: float, expiry: float
-) -> tuple[tuple[NodeUsage, ...], list[str]]:
-    """The fresh reports among saved objects, which `objects` gives by API version and kind, and any warnings."""
-    warnings = []
-    found: dict[str, NodeUsage] = {}
+def with_usage(snapshot: Snapshot) -> Snapshot:
+    """Add the fresh reports that are among its custom objects."""
+    warnings = set(snapshot.warnings)
 
     def readable(kind: tuple[str, str], read: Callable[[wire.Json], _Read]) -> Iterator[_Read]:
-        for json in objects(*kind):
-            try:
-                yield read(json)
-            except ValueError as error:
-                warnings.append(f"a {kind[1]} object cannot be read, so it is left out: {error}")
+        for each in snapshot.custom:
+            if (each.api_version, each.kind) == kind:
+                try:
+                    yield read(each.json)
+                except ValueError as error:
+                    warnings.add(f"{each.where}: a {each.kind} object cannot be read, so it is left out: {error}")
 
     pods = dict(readable(API_PODS, read_api_pod))
     on_node: defaultdict[str, dict[str, Pair]] = defaultdict(dict)
-    for placement in running:
+    for placement in snapshot.running:
         if placement.pod.key in pods:
             on_node[placement.node][placement.pod.key] = pods[placement.pod.key]
     from_api = [replace(each, pods=on_node[each.node]) for each in readable(API_NODES, read_api_node)]
-    from_agents = list(readable(NODE_METRIC, read_node_metric))
-    for usage in (each for source in (from_api, from_agents) for each in sorted(source, key=lambda each: each.at)):
-        if is_fresh(usage, now, expiry):
-            found[usage.node] = usage
-    if not found:
-        warnings.append(
+    # The last one for a node wins: its agent's, and the latest.
+    sources = from_api, readable(NODE_METRIC, read_node_metric)
+    reports = [each for source in sources for each in sorted(source, key=lambda each: each.at)]
+    # A file's other times may all be older than these. The latest of these could be from a clock that is wrong.
+    now = max(snapshot.now, median_high([each.at for each in reports] or [0]))
+    fresh = {each.node: each for each in reports if is_fresh(each, now, snapshot.settings.load.expiry)}
+    if not fresh:
+        warnings.add(
             "no node has a fresh report of its usage, so load is not considered. "
-            "Run `stowage agent` or metrics-server, and save nodemetrics.slo.koordinator.sh or nodes.metrics.k8s.io."
+            "Run `stowage agent` or metrics-server, and save the cluster with `stowage snapshot`."
         )
-    return tuple(usage for _, usage in sorted(found.items())), warnings
+    return replace(snapshot, usage=tuple(fresh[node] for node in sorted(fresh)), warnings=tuple(sorted(warnings)))
 
 
 def _read(quantities: Mapping[str, str]) -> dict[str, int]:

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import msgspec
 
+from stowage.formats.koordinator.classes import LENT, Tier, tier_of
 from stowage.formats.objects import wire
 from stowage.formats.objects.requests import amounts, effective_request
 from stowage.formats.objects.wire import Wire
@@ -18,10 +19,8 @@ THRESHOLDS = "scheduling.koordinator.sh/usage-thresholds"
 _PERCENT = "scheduling.koordinator.sh/load-estimated-scaling-factors"
 _AFTER_SCHEDULED = "scheduling.koordinator.sh/load-estimated-seconds-after-pod-scheduled"
 _AFTER_INITIALIZED = "scheduling.koordinator.sh/load-estimated-seconds-after-initialized"
-_PRIORITY_CLASS, _QOS = "koordinator.sh/priority-class", "koordinator.sh/qosClass"
-_PRIORITY_CLASSES = {9: "koord-prod", 7: "koord-mid", 5: "koord-batch", 3: "koord-free"}
-# Batch and mid pods ask for CPU, in millicores, and memory under names of their own.
-_NAMES = [(name, f"kubernetes.io/batch-{name}", f"kubernetes.io/mid-{name}") for name in (CPU, MEMORY)]
+# Batch and mid pods ask for CPU and memory under names of their own.
+_NAMES = [(resource, *(names[resource] for names in LENT.values())) for resource in (CPU, MEMORY)]
 
 _Percentages = dict[str, Annotated[int, msgspec.Meta(ge=0, le=10_000)]]
 
@@ -57,8 +56,9 @@ def appetite_of(source: wire.Pod, demand: Demand, usual: Estimation) -> Appetite
     estimation = _customised(usual, source.metadata.annotations) if usual.from_annotations else usual
     requests = _under_any_name(dict(demand.resources))
     use = estimate(requests, _limits(source.spec), estimation.percent)
+    prod = tier_of(source.metadata.labels, source.spec.priority, requests_nothing=not any(requests)) is Tier.PROD
     if not source.spec.node_name:
-        return Appetite(use, _is_prod(source, requests))
+        return Appetite(use, prod)
     status = source.status
     scheduled = wire.seconds(
         status.condition("PodScheduled").last_transition_time or source.metadata.creation_timestamp
@@ -66,7 +66,7 @@ def appetite_of(source: wire.Pod, demand: Demand, usual: Estimation) -> Appetite
     until = scheduled + estimation.after_scheduled
     if estimation.after_initialized and (initialized := status.condition("Initialized")).status == "True":
         until = wire.seconds(initialized.last_transition_time) + estimation.after_initialized
-    return Appetite(use, _is_prod(source, requests), scheduled, until)
+    return Appetite(use, prod, scheduled, until)
 
 
 def _limits(spec: wire.PodSpec) -> Pair:
@@ -86,14 +86,6 @@ def _limits(spec: wire.PodSpec) -> Pair:
 def _under_any_name(resources: Mapping[str, int]) -> Pair:
     cpu, memory = (max(resources.get(name, 0) for name in names) for names in _NAMES)
     return cpu, memory
-
-
-def _is_prod(source: wire.Pod, requests: Pair) -> bool:
-    """With no class, any pod is but a best-effort one."""
-    labels = source.metadata.labels
-    if class_ := labels.get(_PRIORITY_CLASS) or _PRIORITY_CLASSES.get((source.spec.priority or 0) // 1000):
-        return class_ == "koord-prod"
-    return labels[_QOS] != "BE" if _QOS in labels else any(requests)
 
 
 def _customised(usual: Estimation, annotations: wire.Strings) -> Estimation:

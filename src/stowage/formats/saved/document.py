@@ -2,7 +2,7 @@
 
 import re
 import reprlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 import msgspec
@@ -26,6 +26,10 @@ class SavedObject(Value, frozen=True):
     api_version: str
     json: bytes
     where: str
+
+
+# Yields a document's objects, and returns the document's own kind.
+Reading = Generator[SavedObject, None, str]
 
 
 class _Metadata(msgspec.Struct, gc=False):
@@ -72,16 +76,17 @@ class Document:
         else:
             self._waiting_for_kind.append((msgspec.json.format(json, indent=-1), where))
 
-    def finish(self) -> Iterator[SavedObject]:
+    def finish(self) -> Reading:
         json = msgspec.json.encode(self.fields)
         header = _header(json, self._where)
         if self._list is None:
             yield from self._objects(json, self._where, header)
-            return
+            return header.kind or ""
         if header.metadata and header.metadata.continue_token:
             self._warn(f"{self._where}: this list is one page of several, so objects are missing.")
         for item, where in self._waiting_for_kind:
             yield from self._objects(item, where, _inherit(_header(item, where), header))
+        return header.kind or ""
 
     def _objects(self, json: bytes, where: str, header: _Header) -> Iterator[SavedObject]:
         if header.is_list:

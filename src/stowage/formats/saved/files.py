@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, NoReturn
@@ -10,6 +11,7 @@ from typing import BinaryIO, NoReturn
 from stowage.formats.saved.asides import skip_asides
 from stowage.formats.saved.cursor import Cursor
 from stowage.formats.saved.document import HOW_TO_SAVE, SavedObject, Warn
+from stowage.formats.saved.gaps import check_dump
 from stowage.formats.saved.json_reader import JSON_START, read_json
 from stowage.formats.saved.yaml_reader import YamlReader
 from stowage.formats.text import GIB, read_chunks, readable, too_large
@@ -24,16 +26,18 @@ _TABLE_HEADING = re.compile(rb"(?:NAMESPACE\s+)?NAME[ \t]+[A-Z]")
 
 def read_objects(paths: Sequence[str | Path], warn: Warn) -> Iterator[SavedObject]:
     """Every object in the files, the folders and, for `-`, standard input. Repeats are not removed."""
+    documents: Counter[str] = Counter()
     for path in paths:
         if str(path) == "-":
             with readable(_STDIN):
-                yield from _read(sys.stdin.buffer, _STDIN, warn)
+                yield from _read(sys.stdin.buffer, _STDIN, warn, documents)
             continue
         for file in _files(Path(path)):
             with readable(file), file.open("rb") as stream:
                 if file.stat().st_size > MAX_FILE_SIZE:
                     raise too_large(str(file), MAX_FILE_SIZE)
-                yield from _read(stream, str(file), warn)
+                yield from _read(stream, str(file), warn, documents)
+    check_dump(documents, warn)
 
 
 def _files(path: Path) -> list[Path]:
@@ -58,7 +62,7 @@ def _reraise(error: OSError) -> NoReturn:
     raise error
 
 
-def _read(stream: BinaryIO, source: str, warn: Warn) -> Iterator[SavedObject]:
+def _read(stream: BinaryIO, source: str, warn: Warn, documents: Counter[str]) -> Iterator[SavedObject]:
     cursor = Cursor(read_chunks(stream, source, MAX_FILE_SIZE), source)
     yaml = YamlReader(cursor, warn)
     skip_asides(cursor, warn)
@@ -67,5 +71,6 @@ def _read(stream: BinaryIO, source: str, warn: Warn) -> Iterator[SavedObject]:
     while not cursor.at_end():
         if cursor.peek(_TABLE_HEADING):
             raise cursor.error("this is kubectl's table, not its objects.", "run kubectl again with `-o json`.")
-        yield from read_json(cursor, warn) if cursor.peek(JSON_START) else yaml.read()
+        kind = yield from read_json(cursor, warn) if cursor.peek(JSON_START) else yaml.read()
+        documents[kind] += 1
         skip_asides(cursor, warn)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import msgspec
 
 from stowage.formats.saved.cursor import Cursor
-from stowage.formats.saved.document import Document, SavedObject, Warn
+from stowage.formats.saved.document import Document, Reading, SavedObject, Warn
 from stowage.model.errors import InputError
 
 # Stricter than a bracket alone, with which YAML's flow style starts too.
@@ -19,7 +19,7 @@ _ERROR = re.compile(r"(?:JSON is malformed: )?(?P<problem>.*?)(?: \(byte (?P<byt
 _validate = msgspec.json.Decoder(msgspec.Raw).decode
 
 
-def read_json(cursor: Cursor, warn: Warn) -> Iterator[SavedObject]:
+def read_json(cursor: Cursor, warn: Warn) -> Reading:
     """The objects in the document at the cursor."""
     document = Document(cursor.where, warn)
     if _accept(cursor, "["):
@@ -34,7 +34,7 @@ def read_json(cursor: Cursor, warn: Warn) -> Iterator[SavedObject]:
                 yield from _items(cursor, document)
             else:
                 document.fields[key] = msgspec.Raw(_value(cursor))
-    yield from document.finish()
+    return (yield from document.finish())
 
 
 def _items(cursor: Cursor, document: Document) -> Iterator[SavedObject]:

@@ -8,7 +8,7 @@ import msgspec
 
 from stowage.formats.saved.asides import ASIDE
 from stowage.formats.saved.cursor import Cursor
-from stowage.formats.saved.document import Document, SavedObject, Warn, not_an_object
+from stowage.formats.saved.document import Document, Reading, SavedObject, Warn, not_an_object
 from stowage.formats.saved.fast_yaml import FastParser
 from stowage.formats.yaml_tree import TreeBuilder
 from stowage.model.errors import InputError
@@ -36,7 +36,7 @@ class YamlReader:
         self._careful = TreeBuilder(cursor.source, "correct it there or, if it was cut short, save it again.")
         self._fast: FastParser | None = None
 
-    def read(self) -> Iterator[SavedObject]:
+    def read(self) -> Reading:
         """The objects in the document at the cursor."""
         cursor = self._cursor
         document = Document(cursor.where, self._warn)
@@ -46,7 +46,7 @@ class YamlReader:
             yield from self._fields(document)
         else:
             yield from self._whole(document)
-        yield from document.finish()
+        return (yield from document.finish())
 
     def _fields(self, document: Document) -> Iterator[SavedObject]:
         cursor = self._cursor
