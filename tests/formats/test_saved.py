@@ -171,6 +171,9 @@ REFUSED = {
     "a kubeconfig": ("apiVersion: v1\nkind: Config\nclusters: []\n", "it has no metadata"),
     "the server's refusal": ('{"kind": "Status", "apiVersion": "v1", "metadata": {}}', "Status reply"),
     "an item with no kind": (as_yaml(listed(NODE, {"metadata": {}})), r"line 9: .* it has no kind"),
+    "a kind in lower case": (as_yaml(POD | {"kind": "pod"}), "line 1: there is no kind 'pod'.\nhint: did you mean Pod"),
+    "a mistyped kind": (as_json(listed(POD | {"kind": "Deploymnet"})), "item 1: .*\nhint: did you mean Deployment"),
+    "a mistyped group": (as_yaml(POD | {"kind": "Job", "apiVersion": "bach/v1"}), "\nhint: .*apiVersion: batch/v1"),
     "an item that is no object": (as_json(listed(7)), "line 4, item 1: expected a Kubernetes object"),
     "a kind that is no text": ('{"kind": 7}', r"\$\.kind"),
     "a slip in JSON": (JSON.replace('"b"', "b"), "line 18: this is not valid JSON"),
@@ -236,3 +239,51 @@ def test_folders_are_read_in_order_and_then_standard_input(tmp_path, monkeypatch
 def test_a_path_with_nothing_to_read(tmp_path, name, problem):
     with pytest.raises(InputError, match=problem):
         list(read_objects([tmp_path / name], pytest.fail))
+
+
+OTHER_KINDS = """Binding ComponentStatus ConfigMap ControllerRevision CronJob Endpoints Event Eviction LimitRange
+    PersistentVolume PersistentVolumeClaim PodTemplate ReplicationController Secret Service ServiceAccount"""
+
+
+def test_real_kinds_are_never_taken_for_slips(read):
+    others = [POD | {"kind": kind} for kind in OTHER_KINDS.split()] + [POD | {"kind": "Pods", "apiVersion": "x.io/v1"}]
+
+    assert read(as_json(listed(*others))) == others
+
+
+@pytest.mark.parametrize(("namespaces", "warned"), [(2, True), (4, False)])
+@pytest.mark.parametrize("save", [as_json, as_yaml])
+def test_a_dump_of_only_some_namespaces_gives_a_warning(read, save, namespaces, warned):
+    one = save({"apiVersion": "v1", "kind": "ReplicationControllerList", "items": []}) + save(typed(POD))
+    warnings = []
+
+    read(save(typed(NODE)) + one * namespaces, warnings.append)
+
+    assert ["cluster-info dump -A" in each for each in warnings] == [True] * warned
+
+
+def served(item, **metadata):
+    stamps = {"creationTimestamp": "2026-01-05T08:00:00Z", "resourceVersion": "7"}
+    return item | {"metadata": item["metadata"] | stamps | metadata}
+
+
+GAPS = {
+    "no -A": ([served(NODE), served(POD, namespace="ml")], "all the saved pods are in namespace ml"),
+    "a what-if hides nothing": ([served(NODE), served(POD, namespace="ml"), POD], "are in namespace ml"),
+    "nodes alone": ([served(NODE), POD], "none of its pods"),
+    "with -A": ([served(NODE), served(POD, namespace="ml"), served(POD, namespace="kube-system")], None),
+    "written by hand": ([NODE, POD], None),
+}
+
+
+@pytest.mark.parametrize(("objects", "warning"), GAPS.values(), ids=GAPS.keys())
+def test_a_cluster_saved_without_other_namespaces_gives_a_warning(load, objects, warning):
+    assert [warning in each for each in load(*objects).warnings] == [True] * bool(warning)
+
+
+def test_a_repeated_object_counts_once_at_its_later_version(load):
+    old, new = served(POD, resourceVersion="9"), served(POD, resourceVersion="10") | {"spec": {"nodeName": "a"}}
+
+    for objects in ([old, new, old], [new, old]):
+        snapshot = load(NODE, NODE, *objects)
+        assert (len(snapshot.nodes), len(snapshot.running), len(snapshot.pending)) == (1, 1, 0)

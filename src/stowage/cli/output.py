@@ -1,5 +1,6 @@
 """Results go to standard output, and all else to standard error."""
 
+import re
 import sys
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, TypeVar
@@ -13,13 +14,16 @@ Document = TypeVar("Document")
 
 # A pipe has no width, and folding lines at 80 columns would only get in grep's way.
 _PIPE_WIDTH = 200
+# JSON lets these stand in a string, but a terminal obeys them: the C1 controls, and changes of direction.
+_CONTROLS = re.compile("[\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def emit(document: Document, format_: Format, render_table: Callable[[Document], "RenderableType"]) -> None:
     import msgspec
 
     if format_ is Format.JSON:
-        sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(document), indent=2) + b"\n")
+        json = msgspec.json.format(msgspec.json.encode(document), indent=2).decode()
+        sys.stdout.buffer.write(_CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", json).encode() + b"\n")
     elif format_ is Format.YAML:
         sys.stdout.buffer.write(msgspec.yaml.encode(document))
     else:
@@ -28,7 +32,8 @@ def emit(document: Document, format_: Format, render_table: Callable[[Document],
         console = Console(highlight=False, width=None if sys.stdout.isatty() else _PIPE_WIDTH)
         with console.capture() as rendered:
             console.print(render_table(document))
-        print("\n".join(line.rstrip() for line in rendered.get().strip("\n").splitlines()))
+        text = "\n".join(line.rstrip() for line in rendered.get().strip("\n").splitlines())
+        print(text.encode(console.encoding, errors="replace").decode(console.encoding))
     sys.stdout.flush()
 
 

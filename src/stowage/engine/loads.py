@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import ArrayLike
 
 from stowage.engine import layout
 from stowage.engine.layout import Floats, Integers
@@ -12,7 +13,7 @@ from stowage.engine.ledger import Ledger
 from stowage.engine.tenancy import Tenancy
 from stowage.model.node import CPU, MEMORY
 from stowage.model.pod import Pod
-from stowage.model.usage import Appetite, LoadPolicy, NodeUsage, Pair, Statistic, estimate
+from stowage.model.usage import Appetite, LoadPolicy, NodeUsage, Statistic, estimate
 
 RESOURCES = CPU, MEMORY
 _COLUMNS = [layout.CPU, layout.MEMORY]
@@ -69,10 +70,10 @@ class Loads:
         demand, percent = pod.shape.demand, self._policy.estimation.percent
         return Appetite(estimate((demand.amount(CPU), demand.amount(MEMORY)), _NOTHING, percent))
 
-    def percent(self, view: View, adding: Floats | Pair = _NOTHING) -> Floats:
+    def percent(self, view: View, adding: ArrayLike = _NOTHING) -> Floats:
         """Expected usage, and any more that is being thought of, as a percentage of what is allocatable."""
         allocatable = self._ledger.allocatable[:, _COLUMNS]
-        return 100 * (self.used(view) + adding) / np.where(allocatable > 0, allocatable, np.nan)
+        return 100 * (self.used(view) + np.asarray(adding, np.float64)) / np.where(allocatable, allocatable, np.nan)
 
     def used(self, view: View) -> Floats:
         rows = len(self._ledger)

@@ -7,11 +7,15 @@ from rich.table import Table
 from rich.text import Text
 
 _MOST_ROWS = 25
-_CONTROLS = dict.fromkeys((*range(0x20), *range(0x7F, 0xA0)), "\N{REPLACEMENT CHARACTER}")
+
+
+def printable(text: str) -> str:
+    """Without what could move the cursor, restyle the terminal or turn the line round."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else "\N{REPLACEMENT CHARACTER}" for c in text)
 
 
 def plain(value: object, style: str = "") -> Text:
-    return value if isinstance(value, Text) else Text(str(value).translate(_CONTROLS), style)
+    return value if isinstance(value, Text) else Text(printable(str(value)), style)
 
 
 def counted(count: int, noun: str) -> str:

@@ -3,7 +3,7 @@
 from functools import partial
 
 from stowage.formats.config import values
-from stowage.formats.config.entry import Entry
+from stowage.formats.config.entry import Entry, Reader
 from stowage.formats.spelling import nearest
 from stowage.model.node import CPU, MEMORY
 from stowage.model.usage import Estimation, Leaning, LoadPolicy, Pair, Statistic, Thresholds
@@ -60,7 +60,7 @@ def read_scarce(entry: Entry) -> tuple[str, ...]:
 
 
 def _estimation(entry: Entry) -> Estimation:
-    readers = {
+    readers: dict[str, Reader] = {
         "percent": partial(read_pair, usual=Estimation().percent),
         "afterScheduled": values.duration,
         "afterInitialized": values.duration,

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from stowage.formats.saved.slips import slip_in
 from stowage.model.errors import InputError
 from stowage.model.value import Value
 
@@ -94,6 +95,8 @@ class Document:
         elif header.kind in ("Status", "Table") and header.api_version in ("v1", "meta.k8s.io/v1"):
             raise InputError(f"{where}: this is the API server's {header.kind} reply, not objects.", HOW_TO_SAVE)
         elif header.kind and header.api_version and header.metadata:
+            if slip := slip_in(header.kind, header.api_version):
+                raise InputError(f"{where}: {slip[0]}", slip[1])
             yield SavedObject(header.kind, header.api_version, json, where)
         else:
             missing = "kind" if not header.kind else "apiVersion" if not header.api_version else "metadata"
