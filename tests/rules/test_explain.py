@@ -143,7 +143,7 @@ def test_a_running_pod_is_not_in_its_own_way(explain):
 def test_a_nominee_is_told_what_it_waits_for(explain):
     found = explain(N, terminating(OLD), nominated("n", a_share("p", 10000, priority=1)))
 
-    assert (found.schedulable, found.message) == (False, "Waiting for pods of a lower priority to leave n.")
+    assert (found.schedulable, found.message) == (False, "Waiting for preempted pods to leave n.")
 
 
 TAINTED = a_node("n", spec={"taints": [a_taint("sku", value="gpu")]})

@@ -168,7 +168,7 @@ class Scheduler:
     def _nominate(self, preemption: Preemption) -> None:
         pod, node = preemption.nominee.pod, preemption.nominee.node
         self._queue.rest(pod, Change.NODE | Change.POD_LEFT, alone=True)
-        self._announcer.waiting(pod, awaiting(node), node, nominated=node)
+        self._announcer.waiting(pod, awaiting(preemption.nominee), node, nominated=node)
         for victim in preemption.victims:
             log.info("preempting" if self._binder else "would preempt", pod=victim.pod.key, by=pod.key, node=node)
             if self._binder:

@@ -84,6 +84,7 @@ class Census:
         self.volumes: Counter[tuple[str, str]] = Counter()
         self.priorities: Counter[int] = Counter()
         self.nominees = 0
+        self._gangs: dict[str, set[str]] = {}
         self._card_use: dict[str, CardUse] = {}
         self._attachments: set[tuple[str, str]] = set()
         self._unattached: dict[str, Tally] = {}
@@ -107,6 +108,9 @@ class Census:
                 if tenancy.loads and tenancy.placement.pod.namespace == namespace:
                     self._count_card_use(self._ledger.rows[tenancy.placement.node], tenancy, 1)
         return self._card_use[namespace]
+
+    def members(self, gang: str) -> list[Tenancy]:
+        return [self._tenancies[id_] for id_ in sorted(self._gangs.get(gang, ()))]
 
     def is_attached(self, claim: str, row: int) -> bool:
         return (claim, self._ledger[row].name) in self._attachments
@@ -147,6 +151,11 @@ class Census:
         _bump(self.priorities, pod.priority, sign)
         if _is_nominee(tenancy):
             self.nominees += sign
+        if gang := pod.terms.gang:
+            members = self._gangs.setdefault(gang, set())
+            (members.add if sign > 0 else members.discard)(tenancy.id)
+            if not members:
+                del self._gangs[gang]
         if pod.namespace in self._card_use:
             self._count_card_use(row, tenancy, sign)
         for port in pod.shape.constraints.host_ports:
@@ -237,6 +246,7 @@ class Census:
         twin.claims.update({claim: rows.copy() for claim, rows in self.claims.items()})
         twin.volumes, twin.priorities = self.volumes.copy(), self.priorities.copy()
         twin.nominees, twin._card_use = self.nominees, self._card_use.copy()
+        twin._gangs = {gang: members.copy() for gang, members in self._gangs.items()}
         twin.ports = {port: tally.fork(ledger) for port, tally in self.ports.items()}
         twin._terms = {term: tally.fork(ledger) for term, tally in self._terms.items()}
         for term in twin._terms:

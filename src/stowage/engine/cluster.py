@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
+from stowage.engine.accounts import Accounts
 from stowage.engine.attributes import Attributes
 from stowage.engine.by_label import ByLabel
 from stowage.engine.census import Census
@@ -15,10 +16,13 @@ from stowage.engine.evictables import Columns, Evictables
 from stowage.engine.ledger import Ledger
 from stowage.engine.loads import Loads
 from stowage.engine.mix import Mix
+from stowage.engine.reserved import accepts, remainder
 from stowage.engine.surveys import Surveys
 from stowage.engine.tenancy import Tenancy, loads_of
+from stowage.model.batch import Gang
 from stowage.model.node import Node
-from stowage.model.pod import Budget, Claimant, Hold, Placement, Pod
+from stowage.model.pod import Budget, Claimant, Hold, Placement, Pod, Purpose
+from stowage.model.reservation import Reservation
 from stowage.model.selectors import matches
 from stowage.model.settings import Settings
 from stowage.model.snapshot import Snapshot
@@ -42,6 +46,8 @@ class Cluster:
         self.surroundings = Surroundings()
         self.nodes: dict[str, Node] = {}
         self.holds: dict[str, Hold] = {}
+        # By UID. Those that have a node are held there, less what their owners use.
+        self.reservations: dict[str, Reservation] = {}
         self.ledger = Ledger()
         self.mix = Mix()
         self._tenancies: dict[str, Tenancy] = {}
@@ -52,6 +58,7 @@ class Cluster:
         self._allowance: dict[str, int] = {}
         self._undo: list[Callable[[], object]] | None = None
         self.census = Census(self.ledger, self._tenancies)
+        self.accounts = Accounts(self.ledger, self._tenancies)
         self.evictables = Evictables()
         self.loads = Loads(settings.load, self.ledger, self.tenants)
         self._start_caches()
@@ -68,6 +75,10 @@ class Cluster:
             cluster.hold(hold)
         for placement in sorted(snapshot.running, key=lambda placement: placement.pod.uid):
             cluster.add(placement)
+        for reservation in sorted(snapshot.reservations, key=lambda reservation: reservation.name):
+            cluster.set_reservation(reservation)
+        for pod in snapshot.pending:
+            cluster.accounts.wait(pod)
         for usage in snapshot.usage:
             cluster.loads.report(usage)
         cluster.mix.observe(placement.pod.shape for placement in snapshot.running)
@@ -84,6 +95,8 @@ class Cluster:
         twin._by_claimant = defaultdict(set, {who: ids.copy() for who, ids in self._by_claimant.items()})
         twin._undo = None
         twin.census = self.census.fork(twin.ledger, twin._tenancies)
+        twin.reservations = self.reservations.copy()
+        twin.accounts = self.accounts.fork(twin.ledger, twin._tenancies)
         twin.evictables = self.evictables.fork()
         twin.loads = self.loads.fork(twin.ledger, twin.tenants)
         twin._start_caches()
@@ -122,6 +135,25 @@ class Cluster:
             holds.sort(key=lambda hold: hold.placement.pod.shape.demand.devices != pod.shape.demand.devices)
         return holds
 
+    def reservations_for(self, pod: Pod) -> list[Reservation]:
+        """Those that are in place and still open, and that the pod may use."""
+        return [
+            each
+            for uid, each in self.reservations.items()
+            if Purpose.RESERVATION.hold_id(uid) in self.holds
+            and (node := self.nodes.get(each.node))
+            and accepts(each, pod, node.labels)
+        ]
+
+    def owners(self, reservation: Reservation) -> list[Tenancy]:
+        drawn = reservation.name, reservation.uid
+        here = (each for each in self.tenants(reservation.node) if not each.tentative)
+        return [each for each in here if each.placement.pod.terms.reservation == drawn]
+
+    def gang_of(self, pod: Pod) -> Gang | None:
+        terms = pod.terms
+        return (terms.declared or self.surroundings.gangs.get(terms.gang)) if terms.gang else None
+
     def budgets_over(self, pod: Pod) -> list[Budget]:
         budgets = self._budgets_in.get(pod.namespace)
         return [each for each in budgets.near(pod.labels) if matches(each.selector, pod.labels)] if budgets else []
@@ -153,8 +185,18 @@ class Cluster:
 
     def remove(self, id_: str) -> None:
         """Forget a pod by its UID, or a hold by its id."""
-        if id_ in self._tenancies:
-            self._unseat(self._tenancies[id_])
+        if tenancy := self._tenancies.get(id_):
+            self._unseat(tenancy)
+            if drawn := tenancy.placement.pod.terms.reservation:
+                self._hold_remainder(drawn[1])
+
+    def set_reservation(self, reservation: Reservation) -> None:
+        self._record(reservation.uid, reservation)
+        self._hold_remainder(reservation.uid)
+
+    def remove_reservation(self, uid: str) -> None:
+        self._record(uid, None)
+        self._hold_remainder(uid)
 
     def disrupt(self, pod: Pod) -> None:
         """Spend one eviction from each budget that covers the pod."""
@@ -173,6 +215,7 @@ class Cluster:
     def set_surroundings(self, surroundings: Surroundings) -> None:
         self.surroundings = surroundings
         self.census.set_surroundings(surroundings)
+        self.accounts.set_quotas(surroundings.elastic_quotas)
 
     def _start_caches(self) -> None:
         self.attributes = Attributes(self.ledger)
@@ -186,6 +229,9 @@ class Cluster:
         # Those that name their cards go first, so that the others are given the rest.
         for tenancy in sorted(tenants, key=lambda tenancy: not tenancy.placement.grants):
             self._enter(tenancy)
+        for tenancy in tenants:
+            if tenancy.hold and tenancy.hold.purpose is Purpose.RESERVATION:
+                self._hold_remainder(tenancy.placement.pod.uid)
 
     def _enter(self, tenancy: Tenancy) -> None:
         self.remove(tenancy.id)
@@ -193,8 +239,25 @@ class Cluster:
         row = self.ledger.rows.get(placement.node)
         loads = () if row is None else loads_of(placement, self.ledger[row].devices, self.ledger.cards[row])
         self._seat(Tenancy(placement, tenancy.hold, loads))
+        if drawn := placement.pod.terms.reservation:
+            self._hold_remainder(drawn[1])
 
-    # Every change comes down to these three, each of which logs its inverse.
+    def _hold_remainder(self, uid: str) -> None:
+        self.remove(Purpose.RESERVATION.hold_id(uid))
+        reservation = self.reservations.get(uid)
+        if reservation and reservation.node:
+            hold = remainder(reservation, self.owners(reservation), self.nodes.get(reservation.node))
+            if hold:
+                self.hold(hold)
+
+    # Every change comes down to these four, each of which logs its inverse.
+
+    def _record(self, uid: str, reservation: Reservation | None) -> None:
+        self._log(partial(self._record, uid, self.reservations.get(uid)))
+        if reservation is None:
+            self.reservations.pop(uid, None)
+        else:
+            self.reservations[uid] = reservation
 
     def _write(self, name: str, node: Node | None) -> None:
         self._log(partial(self._write, name, self.nodes.get(name)))
@@ -202,6 +265,7 @@ class Cluster:
             del self.nodes[name]
         else:
             self.nodes[name] = node
+        self.accounts.node_changed()
         self.attributes.node_changed(self.ledger.erase(name) if node is None else self.ledger.write(node))
 
     def _seat(self, tenancy: Tenancy) -> None:
@@ -233,6 +297,7 @@ class Cluster:
         if row is not None:
             self.ledger.charge(row, tenancy.placement.pod, tenancy.loads, sign)
             self.census.count(row, tenancy, sign)
+            self.accounts.count(tenancy, sign)
 
     def _log(self, inverse: Callable[[], object]) -> None:
         if self._undo is not None:

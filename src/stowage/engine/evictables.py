@@ -23,6 +23,14 @@ class Household(NamedTuple):
     budgets: tuple[str, ...]
     # It has ports, claims or affinity terms, which can keep another pod away.
     territorial: bool
+    quota: str
+    gang: str
+    preemptible: bool
+
+    @classmethod
+    def of(cls, pod: Pod, budgets: tuple[str, ...] = ()) -> Self:
+        territorial = bool(pod.claims or pod.shape.constraints.host_ports or pod.shape.constraints.peers)
+        return cls(pod.namespace, budgets, territorial, pod.terms.quota, pod.terms.gang, pod.terms.preemptible)
 
 
 class Columns(NamedTuple):
@@ -87,16 +95,15 @@ class Evictables:
         for tenancy in filter(is_evictable, tenants):
             pod = tenancy.placement.pod
             budgets = tuple(budget.key for budget in budgets_over(pod)) if self._selectors else ()
-            territorial = bool(pod.claims or pod.shape.constraints.host_ports or pod.shape.constraints.peers)
-            household = self.households.setdefault(Household(pod.namespace, budgets, territorial), len(self.households))
+            household = self.households.setdefault(Household.of(pod, budgets), len(self.households))
             demand = self.demands.setdefault(pod.shape.demand, len(self.demands))
             for index, load in enumerate(tenancy.loads or _NO_CARD):
                 yield row, pod.priority, is_costly(tenancy), demand, household, index == 0, *load
 
 
 def is_evictable(tenancy: Tenancy) -> bool:
-    """A DaemonSet's pod would come straight back, and a bind in flight cannot be taken back."""
-    return not tenancy.placement.pod.daemon and (tenancy.hold is None or tenancy.tentative)
+    """A DaemonSet's pod would come straight back."""
+    return not tenancy.placement.pod.daemon and (tenancy.hold is None or tenancy.hold.purpose.yields)
 
 
 def is_costly(tenancy: Tenancy) -> bool:

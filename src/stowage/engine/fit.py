@@ -15,7 +15,7 @@ from stowage.engine.rules.volumes import choose_volumes
 from stowage.engine.scores import PREFERENCES
 from stowage.engine.scores.score import Score, between_extremes
 from stowage.engine.surveys import Survey
-from stowage.model.pod import Hold, Placement, Pod
+from stowage.model.pod import Hold, Placement, Pod, Purpose
 from stowage.model.reason import Reason
 from stowage.model.shape import CardOrder, Policy, Shape
 
@@ -67,6 +67,10 @@ def still_fits(cluster: Cluster, hold: Hold) -> bool:
         return False
     with cluster.trial():
         cluster.remove(hold.id)
+        if pod.terms.reservation or pod.terms.ignores_reservations:
+            for each in cluster.tenants(hold.placement.node):
+                if each.hold and each.hold.purpose is Purpose.RESERVATION:
+                    cluster.remove(each.id)
         return not cluster.surveys.refusal_on(row, pod.shape.demand) and _cards_serve(cluster, hold.placement, row)
 
 

@@ -10,13 +10,10 @@ import numpy as np
 
 from stowage.engine import fit
 from stowage.engine.cluster import Cluster
+from stowage.engine.entitlement import NOBODY, Entitlement
 from stowage.engine.layout import Floats, Integers, Mask, Stock
 from stowage.model.node import PODS
-from stowage.model.pod import Pod
 from stowage.model.reason import Reason
-
-# Stands for the highest priority among no victims at all.
-NOBODY = -(1 << 62)
 
 _CURABLE = [reason for reason in Reason if reason.eviction_can_help]
 
@@ -25,27 +22,42 @@ class Harm(NamedTuple):
     """What a preemption costs. An earlier field outweighs all later ones."""
 
     budgets_broken: int
+    gangs_broken: int
     highest_priority: int
     victims: int
     priority_sum: int
 
 
-def openings(cluster: Cluster, pod: Pod) -> Iterator[tuple[Harm, str]]:
+def openings(cluster: Cluster, entitlement: Entitlement, among: Mask | None = None) -> Iterator[tuple[Harm, str]]:
     """Nodes, each with a harm that no preemption there can go below, least first."""
-    survey = _Survey(cluster, pod)
-    nodes, guarded = survey.curable_nodes(), survey.guarded()
-    yield from survey.ranked(nodes, survey.lesser & ~guarded, budgets_broken=0)
+    survey = _Survey(cluster, entitlement)
+    nodes, guarded, ganged = survey.curable_nodes(), survey.guarded(), survey.ganged()
+    nodes = nodes if among is None else nodes & among
+    yield from survey.ranked(nodes, survey.lesser & ~guarded & ~ganged, budgets_broken=0, gangs_broken=0)
+    if ganged.any():
+        yield from survey.ranked(nodes, survey.lesser & ~guarded, budgets_broken=0, gangs_broken=1)
     if guarded.any():
-        yield from survey.ranked(nodes, survey.lesser, budgets_broken=1)
+        yield from survey.ranked(nodes, survey.lesser, budgets_broken=1, gangs_broken=0)
+
+
+def best_case(cluster: Cluster, entitlement: Entitlement) -> Stock:
+    """What the nodes would have left if everyone whom the pod may evict were gone."""
+    survey = _Survey(cluster, entitlement)
+    return survey.stock_without(survey.lesser)
 
 
 class _Survey:
-    def __init__(self, cluster: Cluster, pod: Pod) -> None:
-        self._cluster, self._ledger, self._pod = cluster, cluster.ledger, pod
+    def __init__(self, cluster: Cluster, entitlement: Entitlement) -> None:
+        pod = entitlement.pod
+        self._cluster, self._ledger, self._pod, self._entitlement = cluster, cluster.ledger, pod, entitlement
         entries = self._entries = cluster.evictable_columns()
         self._households = list(cluster.evictables.households)
-        self.lesser: Mask = entries.priority < pod.priority
         self._costly: Mask = entries.costly > 0
+        ceilings = [[entitlement.ceiling(each, costly=costly) for costly in (False, True)] for each in self._households]
+        self._ceiling = max(map(max, ceilings), default=NOBODY)
+        self.lesser: Mask = (
+            entries.priority < np.array(ceilings, np.int64).reshape(-1, 2)[entries.household, entries.costly]
+        )
         self._cards = entries.row * self._ledger.cards.shape[1] + entries.position
         # For each resource that the pod needs: its column, how much is needed, and what each entry holds.
         self._resources = [
@@ -59,23 +71,32 @@ class _Survey:
         spent = [any(self._cluster.allowance(key) <= 0 for key in each.budgets) for each in self._households]
         return self._costly & self.lesser & np.array(spent, np.bool_)[self._entries.household]
 
+    def ganged(self) -> Mask:
+        """The entries that cannot go without breaking a gang."""
+        gangs = {each.gang for each in self._households if each.gang}
+        whole = {gang for gang in gangs if not self._entitlement.spare_members(gang)}
+        needed = np.array([each.gang in whole for each in self._households], np.bool_)
+        return self._costly & self.lesser & needed[self._entries.household]
+
     def curable_nodes(self) -> Mask:
-        refusals = fit.obstacles(self._cluster, self._pod)
+        accounts, refusals = self._cluster.accounts, fit.obstacles(self._cluster, self._pod)
         curable = np.isin(refusals, _CURABLE)
+        if any(quota.common for quota in accounts.lineage(accounts.name_of(self._pod))):
+            curable &= refusals != Reason.ELASTIC_QUOTA_EXCEEDED  # Its pods have nothing to do with each other.
         return np.equal(refusals, 0) | (curable & self._with_lesser_rival() if curable.any() else curable)
 
-    def ranked(self, nodes: Mask, allowed: Mask, budgets_broken: int) -> Iterator[tuple[Harm, str]]:
+    def ranked(self, nodes: Mask, allowed: Mask, budgets_broken: int, gangs_broken: int) -> Iterator[tuple[Harm, str]]:
         nodes = nodes & self._has_room_without(allowed)
         if not nodes.any():
             return
-        priorities = sorted(each for each in self._cluster.census.priorities if each < self._pod.priority)
+        priorities = sorted(each for each in self._cluster.census.priorities if each < self._ceiling)
         ceilings = self._lowest_ceilings(np.array([NOBODY, *priorities]), nodes, allowed)
         fewest = self._fewest_victims(self._up_to(ceilings, allowed))
         rows = np.flatnonzero(nodes)
         for row in rows[np.lexsort((self._ledger.nodes["rank"][rows], fewest[rows], ceilings[rows]))].tolist():
             ceiling, victims = int(ceilings[row]), int(fewest[row])
             least_sum = ceiling + (victims - 1) * priorities[0] if victims else 0
-            yield Harm(budgets_broken, ceiling, victims, least_sum), self._ledger[row].name
+            yield Harm(budgets_broken, gangs_broken, ceiling, victims, least_sum), self._ledger[row].name
 
     def _held(self, resource: str) -> Floats:
         amounts = [1 if resource == PODS else each.amount(resource) for each in self._cluster.evictables.demands]
@@ -86,12 +107,13 @@ class _Survey:
         """The nodes with a less important pod that a rule about neighbours might object to."""
         pod, cluster, found = self._pod, self._cluster, np.zeros(len(self._ledger), np.bool_)
         sharing_quota = pod.namespace if pod.namespace in cluster.surroundings.quotas else None
-        rival = [each.territorial or each.namespace == sharing_quota for each in self._households]
+        in_a_team = bool(cluster.accounts.name_of(pod))
+        rival = [each.territorial or each.namespace == sharing_quota or in_a_team for each in self._households]
         found[self._entries.row[self.lesser & np.array(rival, np.bool_)[self._entries.household]]] = True
         constraints = pod.shape.constraints
         for query in {each.pods for each in constraints.peers} | {each.pods for each in constraints.spreads}:
             for tenancy in cluster.census.selected(query):
-                if tenancy.placement.pod.priority < pod.priority and tenancy.placement.node in cluster.nodes:
+                if self._entitlement.covers(tenancy) and tenancy.placement.node in cluster.nodes:
                     found[self._ledger.rows[tenancy.placement.node]] = True
         return found
 
@@ -109,9 +131,9 @@ class _Survey:
         return allowed & (~self._costly | (self._entries.priority <= ceilings[self._entries.row]))
 
     def _has_room_without(self, gone: Mask) -> Mask:
-        return self._cluster.surveys.fits_in(self._stock_without(gone), self._pod.shape.demand)
+        return self._cluster.surveys.fits_in(self.stock_without(gone), self._pod.shape.demand)
 
-    def _stock_without(self, gone: Mask) -> Stock:
+    def stock_without(self, gone: Mask) -> Stock:
         free, cards, which = self._ledger.free.copy(), self._ledger.cards.copy(), np.flatnonzero(gone)
         rows, places = self._entries.row[which], self._cards[which]
         for column, _, held in self._resources:
@@ -122,7 +144,7 @@ class _Survey:
 
     def _fewest_victims(self, allowed: Mask) -> Floats:
         """No fewer will do than the worst shortfall divided by the most that one victim frees of it."""
-        stock, which = self._stock_without(allowed & ~self._costly), np.flatnonzero(allowed & self._costly)
+        stock, which = self.stock_without(allowed & ~self._costly), np.flatnonzero(allowed & self._costly)
         rows, places, cards = self._entries.row[which], self._cards[which], stock.cards.ravel()
         fewest = [
             _covering(asked - stock.free[:, column], rows, held[which]) for column, asked, held in self._resources

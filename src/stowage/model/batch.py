@@ -95,6 +95,8 @@ class Quotas(Value, frozen=True):
     # The quota of pods that name none, by their namespace and otherwise.
     by_namespace: Mapping[str, str] = {}
     default: str = ""
+    # Whose cards count as GPUs.
+    vendor: str = ""
 
 
 class Layer(Value, frozen=True):

@@ -62,6 +62,7 @@ class Explanation(Value, frozen=True):
 
 class EvictionReason(StrEnum):
     PREEMPTED = "Preempted"
+    RECLAIMED = "Reclaimed"
     SCALE_DOWN = "ScaleDown"
 
 
@@ -77,6 +78,11 @@ class Preemption(Value, frozen=True):
 
     nominee: Placement
     victims: tuple[Placement, ...]
+    # The UIDs of those that go because their team had borrowed the room.
+    reclaimed: frozenset[str] = frozenset()
+
+    def reason_for(self, victim: Placement) -> EvictionReason:
+        return EvictionReason.RECLAIMED if victim.pod.uid in self.reclaimed else EvictionReason.PREEMPTED
 
 
 class ScaleUp(Value, frozen=True):

@@ -84,6 +84,11 @@ class Purpose(StrEnum):
     # Room that a gang which has waited too long takes as it comes free.
     STARVATION = "Starvation"
 
+    @property
+    def yields(self) -> bool:
+        """Whether a more important pod may take the room. A bind in flight cannot be taken back."""
+        return self not in (Purpose.BIND, Purpose.RESERVATION)
+
     def hold_id(self, uid: str) -> str:
         return f"{self}/{uid}"
 

@@ -55,7 +55,11 @@ class Reason(IntEnum):
     POD_AFFINITY_MISMATCH = auto()
     POD_ANTI_AFFINITY_CONFLICT = auto()
     NODE_OVERLOADED = auto()
+    RESERVATION_MISMATCH = auto()
+    ELASTIC_QUOTA_EXCEEDED = auto()
 
+    GANG_INCOMPLETE = auto()
+    GANG_NOT_GATHERED = auto()
     UNSUPPORTED = auto()
     SCHEDULING_GATED = auto()
 
@@ -69,9 +73,10 @@ class Reason(IntEnum):
 
     @property
     def eviction_can_help(self) -> bool:
-        return Change.POD_LEFT in self.cured_by and self is not Reason.POD_AFFINITY_MISMATCH
+        return Change.POD_LEFT in self.cured_by and self not in _NEEDS_MORE
 
 
+_NEEDS_MORE = Reason.POD_AFFINITY_MISMATCH, Reason.RESERVATION_MISMATCH
 _ROOM = Change.NODE | Change.POD_LEFT
 _CURES = {
     **{Reason(code): _ROOM for code in range(Reason.CARD_IN_USE, Reason.INSUFFICIENT_RESOURCE + 1)},
@@ -85,6 +90,10 @@ _CURES = {
     Reason.POD_AFFINITY_MISMATCH: _ROOM | Change.POD_ARRIVED | Change.SURROUNDINGS,
     Reason.POD_ANTI_AFFINITY_CONFLICT: _ROOM | Change.SURROUNDINGS,
     Reason.NODE_OVERLOADED: _ROOM | Change.SURROUNDINGS,
+    Reason.RESERVATION_MISMATCH: _ROOM | Change.SURROUNDINGS,
+    Reason.ELASTIC_QUOTA_EXCEEDED: _ROOM | Change.SURROUNDINGS,
+    Reason.GANG_INCOMPLETE: Change.SURROUNDINGS | Change.POD_ARRIVED,
+    Reason.GANG_NOT_GATHERED: _ROOM | Change.SURROUNDINGS,
     # Only an edit to the pod itself helps.
     Reason.UNSUPPORTED: Change(0),
     Reason.SCHEDULING_GATED: Change(0),

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from stowage.engine import fit
 from stowage.engine.cluster import Cluster
-from stowage.model.pod import Hold, Placement, Pod, Purpose
+from stowage.model.pod import Hold, Placement, Pod
 
 
 def displace_holds(cluster: Cluster, pod: Pod) -> Placement | None:
@@ -26,7 +26,7 @@ def outranks_any(cluster: Cluster, pod: Pod) -> bool:
 
 
 def lesser_holds(pod: Pod, holds: Iterable[Hold]) -> list[Hold]:
-    return [hold for hold in holds if hold.purpose is not Purpose.BIND and hold.placement.pod.priority < pod.priority]
+    return [hold for hold in holds if hold.purpose.yields and hold.placement.pod.priority < pod.priority]
 
 
 def in_the_way(cluster: Cluster, placement: Placement, holds: list[Hold]) -> list[Hold]:

@@ -50,7 +50,7 @@ def _explain(cluster: Cluster, fleet: Fleet, pod: Pod, now: float) -> Explanatio
     release(cluster, cluster.holds_for(pod)[:1])
     refusal = diagnose(cluster, pod)
     if nomination:
-        return Explanation(pod, (), {}, replace(refusal, message=awaiting(nomination.placement.node)), (), ())
+        return Explanation(pod, (), {}, replace(refusal, message=awaiting(nomination.placement)), (), ())
     if running:
         message = f"It is on {running.node}, but could not be placed again. {refusal.message}"
         return Explanation(pod, (), {}, replace(refusal, message=message), (), ())

@@ -1,12 +1,16 @@
-"""Nominate a node for a pod, and keep the room there while less important pods leave."""
+"""Nominate a node for a pod, and keep the room there while others leave."""
+
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
 from stowage.engine import fit
 from stowage.engine.cluster import Cluster
+from stowage.engine.entitlement import Entitlement
+from stowage.engine.openings import openings
 from stowage.model.plan import Preemption
 from stowage.model.pod import Hold, Placement, Pod, Purpose
-from stowage.planning.displace import in_the_way, lesser_holds, outranks_any, release
+from stowage.planning.displace import in_the_way, release
 from stowage.planning.victims import clear_costless, least_harmful
 
 # Longer than any usual grace period. A pod that is still waiting then is looked at afresh.
@@ -19,13 +23,27 @@ def preempt(cluster: Cluster, pod: Pod, now: float) -> Preemption | None:
         return None
     if standing := renominate(cluster, pod, now):
         return standing
-    if not (pod.may_preempt and outranks_any(cluster, pod) and (preemption := least_harmful(cluster, pod))):
+    entitlement = Entitlement(cluster, pod)
+    if not may_preempt(entitlement):
         return None
-    for victim in preemption.victims:
-        cluster.disrupt(victim.pod)
-        cluster.add(replace(victim, pod=replace(victim.pod, terminating=True)))
-    _nominate(cluster, preemption.nominee, now + NOMINATION_SECONDS)
-    return preemption
+    with cluster.accounts.foreseeing():
+        found = least_harmful(cluster, entitlement, openings(cluster, entitlement))
+    if found:
+        carry_out(cluster, [found[1]], now)
+    return found[1] if found else None
+
+
+def may_preempt(entitlement: Entitlement) -> bool:
+    """Nobody is evicted for room that may never be used."""
+    return entitlement.pod.may_preempt and not entitlement.pod.terms.stands_for and not entitlement.is_empty
+
+
+def carry_out(cluster: Cluster, preemptions: Iterable[Preemption], now: float) -> None:
+    for preemption in preemptions:
+        for victim in preemption.victims:
+            cluster.disrupt(victim.pod)
+            cluster.add(replace(victim, pod=replace(victim.pod, terminating=True)))
+        _nominate(cluster, preemption.nominee, now + NOMINATION_SECONDS)
 
 
 def renominate(cluster: Cluster, pod: Pod, now: float) -> Preemption | None:
@@ -34,8 +52,8 @@ def renominate(cluster: Cluster, pod: Pod, now: float) -> Preemption | None:
     if not (node := held.placement.node if held else pod.nominated):
         return None
     release(cluster, [held] if held else [])
-    with cluster.trial():
-        clear_costless(cluster, pod, node)
+    with cluster.trial(), cluster.accounts.foreseeing():
+        clear_costless(cluster, Entitlement(cluster, pod), node)
         nominee = replace(held.placement, pod=pod) if held else None
         if not (nominee and fit.confirm(cluster, nominee)):
             nominee = fit.fit_on(cluster, pod, node, tightest=True)
@@ -45,19 +63,20 @@ def renominate(cluster: Cluster, pod: Pod, now: float) -> Preemption | None:
     return Preemption(nominee, ())
 
 
-def awaiting(node: str) -> str:
+def awaiting(nominee: Placement) -> str:
     """What a nominated pod is told."""
-    return f"Waiting for pods of a lower priority to leave {node}."
+    if gang := nominee.pod.terms.gang:
+        return f"Waiting for pods to make way for gang {gang}. Its own place is on {nominee.node}."
+    return f"Waiting for preempted pods to leave {nominee.node}."
 
 
 def _nominate(cluster: Cluster, nominee: Placement, expires: float) -> None:
-    tenants = cluster.tenants(nominee.node)
-    with cluster.trial():
+    tenants, entitlement = cluster.tenants(nominee.node), Entitlement(cluster, nominee.pod)
+    lesser = [each.hold for each in tenants if each.hold and entitlement.covers(each)]
+    with cluster.trial(), cluster.accounts.foreseeing():
         for tenancy in tenants:
             if tenancy.placement.pod.terminating and tenancy.hold is None:
                 cluster.remove(tenancy.id)
-        displaced = in_the_way(
-            cluster, nominee, lesser_holds(nominee.pod, (each.hold for each in tenants if each.hold))
-        )
+        displaced = in_the_way(cluster, nominee, lesser)
     release(cluster, displaced)
     cluster.hold(Hold(nominee, Purpose.NOMINATION, expires))

@@ -1,15 +1,15 @@
 """The least harmful pods to evict so that another really fits. Effort is counted in questions to the engine."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, combinations, islice, product
 
 from stowage.engine import fit
 from stowage.engine.cluster import Cluster
-from stowage.engine.evictables import is_costly, is_evictable
-from stowage.engine.openings import NOBODY, Harm, openings
+from stowage.engine.entitlement import NOBODY, Entitlement
+from stowage.engine.evictables import is_costly
+from stowage.engine.openings import Harm
 from stowage.engine.tenancy import Tenancy, grant_of
 from stowage.model.plan import Preemption
-from stowage.model.pod import Pod
 
 # Once some way is known, each of the two stages looks for a better one for this many questions.
 _MOST_QUESTIONS = 128
@@ -19,12 +19,14 @@ _MOST_SETS = 256
 _MOST_DEAD_ENDS = 100
 
 
-def least_harmful(cluster: Cluster, pod: Pod) -> Preemption | None:
+def least_harmful(
+    cluster: Cluster, entitlement: Entitlement, openings: Iterable[tuple[Harm, str]]
+) -> tuple[Harm, Preemption] | None:
     """Guess well on the most promising nodes, then try every set that would do less harm, smallest first."""
-    search = _Search(cluster, pod)
+    search = _Search(cluster, entitlement)
     visited: dict[str, Harm] = {}
     dead_ends: set[str] = set()
-    for floor, node in openings(cluster, pod):
+    for floor, node in openings:
         if search.is_over(floor) or len(dead_ends) == _MOST_DEAD_ENDS:
             break
         if node not in visited and node not in dead_ends:
@@ -38,13 +40,9 @@ def least_harmful(cluster: Cluster, pod: Pod) -> Preemption | None:
     return search.best
 
 
-def lesser_tenants(cluster: Cluster, pod: Pod, node: str) -> list[Tenancy]:
-    return [each for each in cluster.tenants(node) if is_evictable(each) and each.placement.pod.priority < pod.priority]
-
-
-def clear_costless(cluster: Cluster, pod: Pod, node: str) -> list[Tenancy]:
-    """Remove the less important pods that are leaving or only expected, and return those that are not."""
-    lesser = lesser_tenants(cluster, pod, node)
+def clear_costless(cluster: Cluster, entitlement: Entitlement, node: str) -> list[Tenancy]:
+    """Of those that the pod may evict, remove any that are leaving or only expected, and return the others."""
+    lesser = list(filter(entitlement.covers, cluster.tenants(node)))
     for tenancy in lesser:
         if not is_costly(tenancy):
             cluster.remove(tenancy.id)
@@ -52,10 +50,10 @@ def clear_costless(cluster: Cluster, pod: Pod, node: str) -> list[Tenancy]:
 
 
 class _Search:
-    def __init__(self, cluster: Cluster, pod: Pod) -> None:
-        self._cluster, self._pod = cluster, pod
+    def __init__(self, cluster: Cluster, entitlement: Entitlement) -> None:
+        self._cluster, self._entitlement, self._pod = cluster, entitlement, entitlement.pod
         self._least: Harm | None = None
-        self.best: Preemption | None = None
+        self.best: tuple[Harm, Preemption] | None = None
         self.questions = 0
 
     def is_over(self, floor: Harm) -> bool:
@@ -64,7 +62,7 @@ class _Search:
     def guess(self, node: str, floor: Harm) -> bool:
         """Evict in a few likely orders. Returns whether any eviction can help on this node."""
         with self._cluster.trial():
-            lesser = clear_costless(self._cluster, self._pod, node)
+            lesser = clear_costless(self._cluster, self._entitlement, node)
             if not self._fits_without(lesser, node):
                 return False
             for order in self._orders(lesser, floor):
@@ -75,8 +73,8 @@ class _Search:
 
     def improve(self, node: str, floor: Harm) -> None:
         with self._cluster.trial():
-            lesser = clear_costless(self._cluster, self._pod, node)
-            if self._least and not self._least.budgets_broken:
+            lesser = clear_costless(self._cluster, self._entitlement, node)
+            if self._least and not (self._least.budgets_broken or self._least.gangs_broken):
                 lesser = [each for each in lesser if each.placement.pod.priority <= self._least.highest_priority]
             lesser.sort(key=self._expendability)
             sets = chain.from_iterable(combinations(lesser, size) for size in range(1, len(lesser) + 1))
@@ -87,18 +85,25 @@ class _Search:
 
     def _offer(self, victims: Sequence[Tenancy], node: str, floor: Harm | None = None) -> None:
         """Keep a set of victims if it is the least harmful so far, and works."""
-        harm = self._harm(victims)
+        entitlement = self._entitlement
+        if not entitlement.allows(victims) or (collateral := entitlement.left_useless(victims)) is None:
+            return
+        gangs_broken, victims = collateral[0], [*victims, *collateral[1]]
+        harm = self._harm(victims, gangs_broken)
         if (self._least is None or harm < self._least) and (floor is None or harm >= floor):
-            self.questions += 1
+            self.questions += 1 + len(collateral[1])
+            pods = tuple(each.placement for each in victims)
+            reclaimed = frozenset(each.pod.uid for each in pods if entitlement.reclaims(each.pod))
             with self._cluster.trial():
                 for victim in victims:
                     self._cluster.remove(victim.id)
                 if nominee := fit.fit_on(self._cluster, self._pod, node, tightest=True):
-                    self._least, self.best = harm, Preemption(nominee, tuple(each.placement for each in victims))
+                    self._least, self.best = harm, (harm, Preemption(nominee, pods, reclaimed))
 
-    def _harm(self, victims: Sequence[Tenancy]) -> Harm:
+    def _harm(self, victims: Sequence[Tenancy], gangs_broken: int) -> Harm:
         priorities = [each.placement.pod.priority for each in victims]
-        return Harm(len(self._over_budget(victims)), max(priorities, default=NOBODY), len(victims), sum(priorities))
+        budgets_broken = len(self._over_budget(victims))
+        return Harm(budgets_broken, gangs_broken, max(priorities, default=NOBODY), len(victims), sum(priorities))
 
     def _over_budget(self, victims: Sequence[Tenancy]) -> set[str]:
         """Those whose eviction would break a budget, if they went in this order."""
@@ -113,16 +118,21 @@ class _Search:
     def _orders(self, lesser: list[Tenancy], floor: Harm) -> Iterator[list[Tenancy]]:
         """For each likely set of cards, the largest pods on those first. Lastly, by priority alone."""
         lesser = sorted(lesser, key=self._expendability)
-        protected = self._over_budget(lesser)
+        over_budget = self._over_budget(lesser)
+        protection = {each.id: (each.id in over_budget, self._holds_gang_together(each)) for each in lesser}
         for cards in self._targets(lesser):
 
-            def turn(tenancy: Tenancy, cards: set[int] = cards) -> tuple[bool, int, bool, float]:
+            def turn(tenancy: Tenancy, cards: set[int] = cards) -> tuple[tuple[bool, bool], int, bool, float]:
                 priority = max(tenancy.placement.pod.priority, floor.highest_priority)
                 elsewhere = cards.isdisjoint(load.position for load in tenancy.loads)
-                return tenancy.id in protected, priority, elsewhere, -self._relief(tenancy)
+                return protection[tenancy.id], priority, elsewhere, -self._relief(tenancy)
 
             yield sorted(lesser, key=turn)
-        yield sorted(lesser, key=lambda tenancy: tenancy.id in protected)
+        yield sorted(lesser, key=lambda tenancy: protection[tenancy.id])
+
+    def _holds_gang_together(self, tenancy: Tenancy) -> bool:
+        gang = tenancy.placement.pod.terms.gang
+        return bool(gang) and not self._entitlement.spare_members(gang)
 
     def _targets(self, lesser: list[Tenancy]) -> list[set[int]]:
         """Sets of as many cards as the pod needs, those that are cheapest to clear first."""

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from stowage.formats.objects.wire import timestamp
-from stowage.model.plan import Eviction, EvictionReason, Explanation, Plan, Refusal
+from stowage.model.plan import Eviction, Explanation, Plan, Refusal
 from stowage.model.pod import Placement
 from stowage.model.snapshot import Snapshot
 from stowage.report import documents as public
@@ -12,7 +12,7 @@ from stowage.report import documents as public
 
 def plan_document(plan: Plan, snapshot: Snapshot) -> public.Plan:
     placements = (*plan.placements, *(each.nominee for each in plan.preemptions))
-    evictions = [Eviction(victim, EvictionReason.PREEMPTED) for each in plan.preemptions for victim in each.victims]
+    evictions = [Eviction(victim, each.reason_for(victim)) for each in plan.preemptions for victim in each.victims]
     removals = [*plan.scale_downs, *(removal for each in plan.replacements for removal in each.removals)]
     evictions += [eviction for removal in removals for eviction in removal.evictions]
     added: dict[str, list[str]] = {}

@@ -1,0 +1,231 @@
+"""What each elastic quota uses, asks for and may have. Without quotas nothing is counted."""
+
+import copy
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Self
+
+import numpy as np
+
+from stowage.engine.card_use import CardUse, peak_use
+from stowage.engine.ledger import Ledger
+from stowage.engine.shares import Share, divide
+from stowage.engine.tenancy import Tenancy
+from stowage.model.batch import GPU, GPU_MEMORY, WHOLE_CARD, ElasticQuota, Quotas
+from stowage.model.node import PODS, Node, NodeState, Resources
+from stowage.model.pod import Pod, Purpose
+from stowage.model.shape import Demand
+
+# The other holds are for a pod that is counted already, or for none in particular.
+_CHARGED = (Purpose.BIND, Purpose.PROMISE, Purpose.NOMINATION)
+
+Books = defaultdict[str, Counter[str]]
+
+
+@lru_cache(maxsize=1 << 14)
+def charge(demand: Demand, vendor: str, card_mib: int) -> Counter[str]:
+    """What a pod costs on cards of a size, or 0 if unknown. Of each card it pays for the larger part that it takes."""
+    containers = []
+    for request in (each for each in demand.devices if each.vendor == vendor):
+        memory = request.memory_mib + card_mib * request.memory_percent // 100
+        by_size = WHOLE_CARD * request.memory_mib // max(card_mib, 1)
+        part = min(max(by_size + WHOLE_CARD * request.memory_percent // 100, 10 * request.cores, 1), WHOLE_CARD)
+        containers.append((CardUse(request.count * memory, request.count * part), request.transient))
+    memory, cards = peak_use(containers)
+    return +Counter({**dict(demand.resources), PODS: 1, GPU: cards, GPU_MEMORY: memory})
+
+
+class Accounts:
+    """A quota's figures include its children's. Pods of no quota are under the empty name."""
+
+    def __init__(self, ledger: Ledger, tenancies: Mapping[str, Tenancy]) -> None:
+        self._ledger, self._tenancies = ledger, tenancies
+        # Quotas bar only these. A pod that is moved, or only imagined, is not asking for more.
+        self.waiting: dict[str, Pod] = {}
+        # What is supposed in place of the true shares. A quota that is left out has its max.
+        self._supposed: Mapping[str, Share] | None = None
+        self._foreseeing = False
+        self._shares: dict[str, Share] | None = None
+        self._stock: tuple[Counter[str], set[int]] | None = None
+        self._open(Quotas())
+
+    def set_quotas(self, quotas: Quotas) -> None:
+        if quotas == self.quotas:
+            return
+        self._open(quotas)
+        for tenancy in self._tenancies.values():
+            self._count_if_seated(tenancy, 1)
+        for pod in self.waiting.values():
+            self._count_waiting(pod, 1)
+
+    def name_for(self, namespace: str, named: str) -> str:
+        quotas = self.quotas
+        if named:
+            return named if named in quotas.by_name else quotas.default
+        return quotas.by_namespace.get(namespace, quotas.default)
+
+    def name_of(self, pod: Pod) -> str:
+        return self.name_for(pod.namespace, pod.terms.quota)
+
+    def lineage(self, name: str) -> list[ElasticQuota]:
+        """A quota and its ancestors."""
+        found = []
+        while quota := self.quotas.by_name.get(name):
+            found.append(quota)
+            name = "" if quota.problem else quota.parent
+        return found
+
+    def wait(self, pod: Pod) -> None:
+        """Count a pending pod's request as demand."""
+        self.stop_waiting(pod.uid)
+        if not (pod.gated or pod.unsupported or pod.terms.stands_for):
+            self._change_waiting(pod, 1)
+
+    def stop_waiting(self, uid: str) -> None:
+        if pod := self.waiting.get(uid):
+            self._change_waiting(pod, -1)
+
+    def count(self, tenancy: Tenancy, sign: int) -> None:
+        if not self.quotas.by_name or (tenancy.hold and tenancy.hold.purpose not in _CHARGED):
+            return
+        pod, cost = tenancy.placement.pod, self.cost_of(tenancy)
+        if pod.terms.stands_for:
+            return
+        name = self.name_of(pod)
+        books = [self.used, *[self.leaving] * pod.terminating, *[self.guaranteed] * pod.terms.guaranteed]
+        for each in [quota.name for quota in self.lineage(name)] or [name]:
+            for book in books:
+                _add(book[each], cost, sign)
+        if tenancy.hold is None and pod.uid not in self.waiting:
+            _add(self._running[name], cost, sign)
+            self._shares = None
+
+    def cost_of(self, tenancy: Tenancy) -> Counter[str]:
+        cards = self._ledger[self._ledger.rows[tenancy.placement.node]].devices
+        size = min((cards[load.position].memory_mib for load in tenancy.loads), default=0)
+        return charge(tenancy.placement.pod.shape.demand, self.quotas.vendor, size)
+
+    def node_changed(self) -> None:
+        self._shares = self._stock = None
+
+    def shares(self) -> Mapping[str, Share]:
+        if self._shares is None:
+            asked = {name: self._running[name] + self.pending(name) for name in self.quotas.by_name}
+            pool = self._pool()[0].copy()
+            for name in ("", *(name for name, quota in self.quotas.by_name.items() if quota.common)):
+                pool.subtract(self._running[name])
+            self._shares = divide(self.quotas.by_name, asked, pool)
+        return self._shares
+
+    def pending(self, name: str) -> Counter[str]:
+        """What a quota's own waiting pods would cost, on the cards where they cost most."""
+        total: Counter[str] = Counter()
+        for demand, pods in self._asking[name].items():
+            _add(total, self.estimate(demand), pods)
+        return total
+
+    def estimate(self, demand: Demand) -> Counter[str]:
+        most: Counter[str] = Counter()
+        needed = max((request.memory_mib for request in demand.devices), default=0)
+        for size in [size for size in self._pool()[1] if size >= needed] or [0]:
+            most |= charge(demand, self.quotas.vendor, size)
+        return most
+
+    def limit(self, quota: ElasticQuota) -> Resources:
+        share = (self.shares() if self._supposed is None else self._supposed).get(quota.name)
+        return {resource: share.runtime[resource] for resource in quota.max} if share else quota.max
+
+    def held(self, name: str) -> Counter[str]:
+        return self.used[name] - self.leaving[name] if self._foreseeing else self.used[name]
+
+    @contextmanager
+    def supposing(self, shares: Mapping[str, Share]) -> Iterator[None]:
+        before, self._supposed = self._supposed, shares
+        try:
+            yield
+        finally:
+            self._supposed = before
+
+    @contextmanager
+    def foreseeing(self) -> Iterator[None]:
+        """Judge as if the pods that are leaving had gone."""
+        before, self._foreseeing = self._foreseeing, True
+        try:
+            yield
+        finally:
+            self._foreseeing = before
+
+    @contextmanager
+    def excusing(self, pod: Pod) -> Iterator[None]:
+        waiting = self.waiting.get(pod.uid)
+        self.stop_waiting(pod.uid)
+        try:
+            yield
+        finally:
+            if waiting:
+                self.wait(waiting)
+
+    def fork(self, ledger: Ledger, tenancies: Mapping[str, Tenancy]) -> Self:
+        twin = copy.copy(self)
+        twin._ledger, twin._tenancies, twin.waiting = ledger, tenancies, self.waiting.copy()
+        for book in ("used", "leaving", "guaranteed", "_running", "_asking"):
+            setattr(twin, book, defaultdict(Counter, {name: own.copy() for name, own in getattr(self, book).items()}))
+        return twin
+
+    def _open(self, quotas: Quotas) -> None:
+        self.quotas = quotas
+        self.used: Books = defaultdict(Counter)
+        self.leaving: Books = defaultdict(Counter)
+        self.guaranteed: Books = defaultdict(Counter)
+        # These two leave children out.
+        self._running: Books = defaultdict(Counter)
+        self._asking: defaultdict[str, Counter[Demand]] = defaultdict(Counter)
+        self._shares = self._stock = None
+
+    def _change_waiting(self, pod: Pod, sign: int) -> None:
+        seated = self._tenancies.get(pod.uid)
+        self._count_if_seated(seated, -1)
+        if sign > 0:
+            self.waiting[pod.uid] = pod
+        else:
+            del self.waiting[pod.uid]
+        self._count_waiting(pod, sign)
+        self._count_if_seated(seated, 1)
+
+    def _count_waiting(self, pod: Pod, sign: int) -> None:
+        if self.quotas.by_name:
+            asking, demand = self._asking[self.name_of(pod)], pod.shape.demand
+            asking[demand] += sign
+            if not asking[demand]:
+                del asking[demand]
+            self._shares = None
+
+    def _count_if_seated(self, tenancy: Tenancy | None, sign: int) -> None:
+        if tenancy and tenancy.placement.node in self._ledger.rows:
+            self.count(tenancy, sign)
+
+    def _pool(self) -> tuple[Counter[str], set[int]]:
+        """All that the nodes have, and the sizes of their cards."""
+        if self._stock is None:
+            ledger = self._ledger
+            present = np.array([_is_present(node) for node in ledger.node_at], np.bool_)
+            totals = ledger.allocatable[present].sum(axis=0, dtype=object)
+            pool = Counter({resource: int(totals[column]) for resource, column in ledger.columns.items()})
+            real = np.arange(ledger.cards.shape[1]) < (ledger.nodes["cards"] * present)[:, None]
+            ours = np.array([kind.vendor == self.quotas.vendor and kind.healthy for kind in ledger.kinds], np.bool_)
+            cards = ledger.cards[real]
+            sizes = cards["memory"][ours[cards["kind"]]]
+            pool.update({GPU: WHOLE_CARD * len(sizes), GPU_MEMORY: int(sizes.sum())})
+            self._stock = pool, set(np.unique(sizes).tolist())
+        return self._stock
+
+
+def _is_present(node: Node | None) -> bool:
+    return node is not None and node.state is not NodeState.STARTING
+
+
+def _add(total: Counter[str], cost: Resources, times: int) -> None:
+    for resource, amount in cost.items():
+        total[resource] += times * amount

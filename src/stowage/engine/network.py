@@ -1,0 +1,36 @@
+"""The network as a tree of domains, with nodes as its leaves."""
+
+from collections.abc import Hashable
+from functools import partial
+
+from stowage.engine.attributes import Column
+from stowage.engine.cluster import Cluster
+from stowage.model.batch import NODE_LAYER, Layer
+from stowage.model.node import Node
+
+
+def path_of(layers: tuple[Layer, ...], node: Node) -> tuple[str, ...] | None:
+    """A node's domain in each layer, and lastly its own name. None if it is outside the network.
+
+    A node that lacks only the lowest label is a domain of its own there.
+    """
+    names = [next((node.labels[key] for key in layer.labels if node.labels.get(key)), "") for layer in layers]
+    if not all(names[:-1]):
+        return None
+    return *names[:-1], *(name or node.name for name in names[-1:]), node.name
+
+
+def layer_names(layers: tuple[Layer, ...]) -> list[str]:
+    """By depth. The whole cluster is at depth 0, and has no name."""
+    return ["", *(layer.name for layer in layers), NODE_LAYER]
+
+
+def domains_at(cluster: Cluster, depth: int) -> Column:
+    """Every node's domain, as its path from the top."""
+    layers = cluster.surroundings.network.layers
+    return cluster.attributes.column((layers, depth), partial(_prefix, layers, depth))
+
+
+def _prefix(layers: tuple[Layer, ...], depth: int, node: Node) -> Hashable:
+    path = path_of(layers, node)
+    return None if path is None else path[:depth]

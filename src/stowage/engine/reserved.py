@@ -1,0 +1,65 @@
+"""Which pods may use a reservation, and what its owners have left of it."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from stowage.engine.tenancy import Tenancy
+from stowage.model.node import Node
+from stowage.model.pod import Grant, Hold, Placement, Pod, Purpose
+from stowage.model.reservation import Reservation
+from stowage.model.selectors import Labels, matches, tolerated
+from stowage.model.shape import Demand
+
+
+def accepts(reservation: Reservation, pod: Pod, node_labels: Labels) -> bool:
+    """Whether the two would have each other, room apart."""
+    terms, reserved = pod.terms, reservation.stand_in
+    if terms.stands_for or terms.ignores_reservations or not any(each.includes(pod) for each in reservation.owners):
+        return False
+    if any(pod.shape.demand.amount(each) != reserved.shape.demand.amount(each) for each in terms.exact):
+        return False
+    wish = terms.wish
+    if wish and wish.name:
+        return wish.name == reservation.name
+    barring = (each for each in reservation.taints if each.effect != "PreferNoSchedule")
+    if reservation.closed or not all(tolerated(each, wish.tolerations if wish else ()) for each in barring):
+        return False
+    return wish is None or any(matches(each, {**node_labels, **reserved.labels}) for each in wish.selectors)
+
+
+def remainder(reservation: Reservation, owners: Sequence[Tenancy], node: Node | None) -> Hold | None:
+    """One that can be used again is held even when nothing is left, since its node must stay."""
+    if owners and reservation.once:
+        return None
+    pod, grants = reservation.stand_in, reservation.grants
+    if owners and node:
+        demand = pod.shape.demand
+        left = Counter(dict(demand.resources))
+        for owner in owners:
+            left -= Counter(dict(owner.placement.pod.shape.demand.resources))
+        if any(card.shared for card in node.devices):
+            grants = _left_of(grants, owners, node)
+            devices = demand.devices if grants or not reservation.grants else ()
+        else:  # Whole cards are interchangeable.
+            count = sum(each.count for each in demand.devices) - sum(len(owner.loads) for owner in owners)
+            grants, devices = (), tuple(replace(each, count=count) for each in demand.devices[:1] if count > 0)
+        pod = replace(pod, shape=replace(pod.shape, demand=Demand(tuple(sorted(left.items())), devices)))
+    return Hold(Placement(pod, reservation.node, grants), Purpose.RESERVATION)
+
+
+def _left_of(grants: tuple[Grant, ...], owners: Sequence[Tenancy], node: Node) -> tuple[Grant, ...]:
+    memory: Counter[str] = Counter()
+    cores: Counter[str] = Counter()
+    for load in (load for owner in owners for load in owner.loads):
+        memory[node.devices[load.position].id] += load.memory
+        cores[node.devices[load.position].id] += load.cores
+    left = []
+    for grant in (each for each in grants if not each.transient):
+        card = grant.device
+        used_memory, used_cores = min(memory[card], grant.memory_mib), min(cores[card], grant.cores)
+        memory[card] -= used_memory
+        cores[card] -= used_cores
+        left.append(replace(grant, memory_mib=grant.memory_mib - used_memory, cores=grant.cores - used_cores))
+    return tuple(grant for grant in left if grant.memory_mib or grant.cores)

@@ -1,0 +1,24 @@
+import numpy as np
+
+from stowage.engine.cluster import Cluster
+from stowage.engine.layout import Integers, Refusals
+from stowage.engine.rules.rule import listing
+from stowage.model.pod import Pod
+from stowage.model.reason import Reason
+
+
+class NeedsReservation:
+    """Refuse every node to a pod that must draw on a reservation, until it has been matched with one."""
+
+    reasons = (Reason.RESERVATION_MISMATCH,)
+
+    def refusals(self, pod: Pod, cluster: Cluster) -> Refusals | None:
+        if pod.terms.wish is None or pod.terms.reservation:
+            return None
+        return np.full(len(cluster.ledger), Reason.RESERVATION_MISMATCH, np.uint8)
+
+    def describe(self, reason: Reason, pod: Pod, rows: Integers, cluster: Cluster) -> str:
+        if names := [each.name for each in cluster.reservations_for(pod)]:
+            return f"needs a reservation, and does not fit in what is left of {listing(names)}"
+        named = f"reservation {pod.terms.wish.name}" if pod.terms.wish and pod.terms.wish.name else "a reservation"
+        return f"needs {named}, and none that it may use is available"
