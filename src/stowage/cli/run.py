@@ -38,6 +38,12 @@ def run(
         str | None,
         typer.Option(metavar="URL", help="Where the API server finds the webhook. Default: the Service stowage."),
     ] = None,
+    webhook_namespace: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Review pods only in these namespaces. Repeatable.")
+    ] = None,
+    webhook_skip_namespace: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Never review pods in this namespace. Repeatable.")
+    ] = None,
     webhook_failure_policy: Annotated[
         FailurePolicy, typer.Option(help="What happens to a pod while the webhook is down.")
     ] = FailurePolicy.IGNORE,
@@ -59,7 +65,15 @@ def run(
         named_components=tuple(dict.fromkeys(name for each in components.split(",") if (name := each.strip()))),
         namespace=namespace,
         listen=_address("--listen", listen),
-        webhook=WebhookOptions(namespace, host, port, url=webhook_url, failure_policy=webhook_failure_policy.value),
+        webhook=WebhookOptions(
+            namespace,
+            host,
+            port,
+            url=webhook_url,
+            failure_policy=webhook_failure_policy.value,
+            namespaces=tuple(webhook_namespace or ()),
+            skipped_namespaces=tuple(webhook_skip_namespace or ()),
+        ),
         leader_elect=leader_elect,
         dry_run=dry_run,
     )

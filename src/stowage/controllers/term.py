@@ -21,6 +21,7 @@ from stowage.controllers.mirror import Mirror, warn_once
 from stowage.controllers.options import AUTOSCALER, SCHEDULER, RunOptions
 from stowage.controllers.scaling.autoscaler import Autoscaler
 from stowage.controllers.scheduler import Scheduler
+from stowage.controllers.usage import UsageFeed
 from stowage.kube.api import Api, ApiError
 from stowage.kube.lease import Lease
 
@@ -50,6 +51,8 @@ class Term:
             if SCHEDULER in self._components:
                 tasks.create_task(self._mandate.watch_rival())
             await self._mirror.synced()
+            if self._config.reads_usage:
+                await UsageFeed(self._api, self._mirror).start(tasks)
             ready.set()
             if self._lease:
                 log.info("waiting for the lease", identity=self._identity)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from stowage.engine import kernel
-from stowage.engine.allocator import allocate
+from stowage.engine.allotment import allot, is_available, unconfirmed
 from stowage.engine.cluster import Cluster
 from stowage.engine.layout import Floats, Mask, Refusals
 from stowage.engine.rules import LABEL_RULES, NEIGHBOUR_RULES
@@ -57,7 +57,7 @@ def confirm(cluster: Cluster, placement: Placement) -> bool:
     row = _row_with_room(cluster, pod, placement.node)
     if row is None or (pod.claims and choose_volumes(pod, row, cluster) != placement.volumes):
         return False
-    return _cards_serve(cluster, placement, row)
+    return is_available(cluster, placement, row)
 
 
 def still_fits(cluster: Cluster, hold: Hold) -> bool:
@@ -71,7 +71,7 @@ def still_fits(cluster: Cluster, hold: Hold) -> bool:
             for each in cluster.tenants(hold.placement.node):
                 if each.hold and each.hold.purpose is Purpose.RESERVATION:
                     cluster.remove(each.id)
-        return not cluster.surveys.refusal_on(row, pod.shape.demand) and _cards_serve(cluster, hold.placement, row)
+        return not cluster.surveys.refusal_on(row, pod.shape.demand) and is_available(cluster, hold.placement, row)
 
 
 def judge(cluster: Cluster, pod: Pod) -> Refusals:
@@ -80,11 +80,9 @@ def judge(cluster: Cluster, pod: Pod) -> Refusals:
         return np.full(len(cluster.ledger), Reason.UNSUPPORTED, np.uint8)
     survey = _survey(cluster, pod, tightest=False)
     refusals = _rule_refusals(cluster, pod)
-    demand = pod.shape.demand
-    if len(demand.devices) > 1 or demand.wishes.ids or demand.wishes.not_ids or demand.wishes.same_numa:
-        for row in np.flatnonzero((refusals | survey.refusals) == 0).tolist():
-            if isinstance(outcome := _allocate(cluster, pod, row, tightest=False), Reason):
-                survey.refusals[row] = outcome
+    for row in unconfirmed(cluster, pod.shape.demand, (refusals | survey.refusals) == 0):
+        if isinstance(outcome := _allocate(cluster, pod, row, tightest=False), Reason):
+            survey.refusals[row] = outcome
     return first_of(first_of(_label_refusals(cluster, pod), survey.refusals.astype(np.uint8)), refusals)
 
 
@@ -134,12 +132,6 @@ def _row_with_room(cluster: Cluster, pod: Pod, node: str) -> int | None:
     return None if _rule_refusals(cluster, pod)[row] else row
 
 
-def _cards_serve(cluster: Cluster, placement: Placement, row: int) -> bool:
-    demand, grants = placement.pod.shape.demand, placement.grants
-    found = allocate(cluster, demand, row, CardOrder.BINPACK, only=grants)
-    return not isinstance(found, Reason) and len(found) == len(grants)
-
-
 def _survey(cluster: Cluster, pod: Pod, tightest: bool) -> Survey:
     demand = pod.shape.demand
     return cluster.surveys.of(demand, Policy.BINPACK if tightest else demand.policy or cluster.settings.policy)
@@ -164,8 +156,9 @@ def _allocate(cluster: Cluster, pod: Pod, row: int, tightest: bool) -> Placement
     demand, settings = pod.shape.demand, cluster.settings
     # Another scheduler will choose the cards in its own way, however we would pack them.
     usual = CardOrder.BINPACK if tightest and not settings.predicting else settings.card_order
-    grants = allocate(cluster, demand, row, demand.wishes.order or usual)
-    if isinstance(grants, Reason):
-        return grants
+    allotted = allot(cluster, demand, row, demand.wishes.order or usual)
+    if isinstance(allotted, Reason):
+        return allotted
+    grants, pinning = allotted
     volumes = choose_volumes(pod, row, cluster) if pod.claims else ()
-    return Placement(pod, cluster.ledger[row].name, grants, volumes or ())
+    return Placement(pod, cluster.ledger[row].name, grants, volumes or (), pinning)

@@ -13,7 +13,9 @@ from stowage.formats.objects.nodes import NodeRecord, read_node
 from stowage.formats.objects.pods import PodReader, PodRecord
 from stowage.formats.objects.workloads import WHAT_IF_KINDS, Workload
 from stowage.formats.roster import Roster
+from stowage.formats.saved.gaps import lacks_namespaces
 from stowage.formats.settings import settings_of
+from stowage.formats.usage import with_usage
 from stowage.model.errors import InputError
 from stowage.model.group import Pool
 from stowage.model.node import Node
@@ -60,7 +62,9 @@ class SnapshotBuilder:
 
     def build(self, pools: Mapping[str, Pool] | None = None, now: float | None = None) -> Snapshot:
         """A file's `now` is the latest time in it, so that it gives the same plan on any day."""
-        now = self._latest if now is None else now
+        if now is None:
+            now = self._latest
+            self.warnings.append(lacks_namespaces(self._pods.values(), (each for _, each in self._nodes.values())))
         records = [record for _, record in self._nodes.values()]
         roster = Roster(self._config, records, pools, self.state.learned())
         nodes = {
@@ -79,7 +83,7 @@ class SnapshotBuilder:
         fleet = Fleet(
             groups, self.state.promises(), daemons, startup_seconds=deadline, limits=self._config.autoscaler.limits
         )
-        return Snapshot(
+        snapshot = Snapshot(
             nodes=tuple(nodes.values()),
             running=tuple(each.placement for each in pods if each.node),
             pending=tuple(each.pod for each in pods if each.pending),
@@ -94,6 +98,7 @@ class SnapshotBuilder:
             warnings=tuple(sorted({*self.warnings, *self._oddities(nodes, pods, fleet)} - {""})),
             custom=tuple(self._custom),
         )
+        return with_usage(snapshot) if self._config.reads_usage else snapshot
 
     def _add(self, kind: str, json: wire.Json) -> None:
         if kind == "Pod":

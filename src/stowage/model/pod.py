@@ -5,6 +5,7 @@ from enum import StrEnum
 from stowage.model.batch import Terms
 from stowage.model.selectors import Labels, Selector
 from stowage.model.shape import Shape
+from stowage.model.topology import Pinning
 from stowage.model.usage import Appetite
 from stowage.model.value import Value
 
@@ -17,6 +18,8 @@ class Grant(Value, frozen=True):
     memory_mib: int
     cores: int
     transient: bool = False
+    # The name of the piece that is cut from the card for it, if the card is one that is cut.
+    cut: str = ""
 
 
 class Pod(Value, frozen=True):
@@ -49,6 +52,8 @@ class Pod(Value, frozen=True):
     pinned_because: str = ""
     # It may be evicted to save a node only if a disruption budget vouches for it.
     needs_budget: bool = False
+    # What ties it to a queue of Kueue, KAI or Volcano. Only capacity reports read it.
+    queueing: Labels = {}
     # Only if real load is considered.
     appetite: Appetite | None = None
     owner_uid: str = ""
@@ -71,6 +76,7 @@ class Placement(Value, frozen=True):
     grants: tuple[Grant, ...] = ()
     # The existing volume chosen for each unbound claim that will not get a new one.
     volumes: tuple[tuple[str, str], ...] = ()
+    pinning: Pinning | None = None
 
 
 class Purpose(StrEnum):

@@ -24,6 +24,7 @@ class Reason(IntEnum):
     NODE_CORDONED = auto()
     UNTOLERATED_TAINT = auto()
     NODE_AFFINITY_MISMATCH = auto()
+    NODE_TOPOLOGY_MISMATCH = auto()
 
     CARDS_NOT_REGISTERED = auto()
     NODE_INSUFFICIENT_DEVICE = auto()
@@ -38,7 +39,12 @@ class Reason(IntEnum):
     CARD_INSUFFICIENT_CORE = auto()
     EXCLUSIVE_DEVICE_ALLOCATE_CONFLICT = auto()
     CARD_COMPUTE_UNITS_EXHAUSTED = auto()
+    CARD_MIG_TOPOLOGY_INFEASIBLE = auto()
+    CARD_PARTITION_NOT_FIT = auto()
     NUMA_NOT_FIT = auto()
+    INSUFFICIENT_ADAPTER = auto()
+    INSUFFICIENT_CPU_SET = auto()
+    NUMA_ALIGNMENT_NOT_FIT = auto()
 
     TOO_MANY_PODS = auto()
     INSUFFICIENT_CPU = auto()

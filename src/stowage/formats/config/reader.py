@@ -55,7 +55,7 @@ def parse_config(text: str, source: str) -> Config:
         scheduler=scheduler,
         autoscaler=autoscaler,
         rebalancer=_rebalancer(root["rebalancer"]),
-        capacity=CapacityConfig(**root["capacity"].fields({"poolLabel": values.text})),
+        capacity=CapacityConfig(**root["capacity"].fields({"poolLabel": values.text, "sources": _blocks})),
         cloud=_cloud(root["cloud"]),
         hami=read_hami(root["hami"], Path(source).parent),
         node_groups=read_groups(root["nodeGroups"], autoscaler),
@@ -109,6 +109,12 @@ def _rebalancer(entry: Entry) -> RebalancerConfig:
     if rebalancer.defragment:
         raise entry["defragment"].error("is true, but this version has no rebalancer", "set it to false")
     return rebalancer
+
+
+def _blocks(entry: Entry) -> dict[str, object]:
+    return {
+        name: {key: each.node.data() for key, each in own.members().items()} for name, own in entry.members().items()
+    }
 
 
 def _cloud(entry: Entry) -> CloudConfig:

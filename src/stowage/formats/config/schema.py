@@ -4,9 +4,12 @@ from typing import Any, Literal
 
 from msgspec import field
 
+from stowage.formats.config.devices import DevicesConfig
 from stowage.model.group import MIN_SAVING, STARTUP_SECONDS, Limits
+from stowage.model.node import Cut
 from stowage.model.selectors import Taint
 from stowage.model.settings import Weights
+from stowage.model.topology import Topology
 from stowage.model.usage import Leaning, LoadPolicy
 from stowage.model.value import Value
 
@@ -45,6 +48,8 @@ class RebalancerConfig(Value, frozen=True):
 
 class CapacityConfig(Value, frozen=True):
     pool_label: str = ""
+    # Each source's own block, which the source checks.
+    sources: dict[str, Any] = field(default_factory=dict)
 
 
 class CloudConfig(Value, frozen=True):
@@ -54,7 +59,7 @@ class CloudConfig(Value, frozen=True):
 
 
 class HamiConfig(Value, frozen=True):
-    """What HAMi's scheduler reads from the `nvidia` section of its device-config.yaml."""
+    """What HAMi's scheduler reads from its device-config.yaml. All but `devices` is the `nvidia` section."""
 
     resource_count_name: str = "nvidia.com/gpu"
     resource_memory_name: str = "nvidia.com/gpumem"
@@ -68,6 +73,7 @@ class HamiConfig(Value, frozen=True):
     overwrite_env: bool = False
     gpu_core_policy: str = "default"
     runtime_class_name: str = ""
+    devices: DevicesConfig = DevicesConfig()
 
 
 class GpusConfig(Value, frozen=True):
@@ -75,6 +81,10 @@ class GpusConfig(Value, frozen=True):
     model: str | None = None
     memory_mib: int | None = None
     shares: int | None = None
+    vendor: str | None = None
+    cores: int | None = None
+    mode: str | None = None
+    cuts: tuple[Cut, ...] | None = None
 
 
 class TemplateConfig(Value, frozen=True):
@@ -84,6 +94,8 @@ class TemplateConfig(Value, frozen=True):
     gpus: GpusConfig | None = None
     labels: dict[str, str] = field(default_factory=dict)
     taints: tuple[Taint, ...] = ()
+    # Only ever learned.
+    topology: Topology | None = None
 
 
 class GroupConfig(Value, frozen=True):
