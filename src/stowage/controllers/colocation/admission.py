@@ -1,0 +1,78 @@
+"""What colocation adds to the webhook: profiles edit each new pod, and its classes are then checked."""
+
+import asyncio
+import secrets
+from urllib.parse import quote
+
+import msgspec
+
+from stowage.controllers.colocation.profiles import Profiles
+from stowage.controllers.mirror import warn_once
+from stowage.controllers.webhook.reviewer import CREATE, UPDATE, Reviewer
+from stowage.formats.admission import Admitted, Refused
+from stowage.formats.koordinator import slo_config
+from stowage.formats.koordinator.profile import PriorityClass, changes, edit_new
+from stowage.formats.koordinator.validation import RULES_CONFIG_MAP, LabelRule, objections, read_rules
+from stowage.formats.objects import wire
+from stowage.kube.api import Api, ApiError
+from stowage.kube.followed import FollowedConfigMap
+
+_PRIORITY_CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
+# Well inside the time that the API server gives us.
+_LOOKUP_SECONDS = 5.0
+
+
+class ColocationAdmission:
+    """`reviewers` answer only while `run` does."""
+
+    def __init__(self, api: Api, namespace: str) -> None:
+        self._profiles = Profiles(api)
+        self._rules: tuple[LabelRule, ...] = ()
+        self._rules_map = FollowedConfigMap(api, (namespace, slo_config.NAMESPACE), RULES_CONFIG_MAP, self._read_rules)
+        self.reviewers = (
+            # Once only: a second turn would throw the dice again, and match on labels that the first had set.
+            Reviewer("profiles", self._apply_profiles, "v1", "pods", repeatable=False),
+            Reviewer("classes", self._validate, "v1", "pods", (CREATE, UPDATE), only_validates=True),
+        )
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._profiles.watch.run())
+            tasks.create_task(self._rules_map.run())
+
+    async def _apply_profiles(self, api: Api, _operation: str, json: bytes, _old: bytes) -> Admitted | Refused:
+        metadata, seed = wire.decode(json, wire.Named).metadata, secrets.token_hex(8)
+        classes = {}
+        async with asyncio.timeout(_LOOKUP_SECONDS):
+            await self._profiles.watch.synced.wait()
+            profiles = await self._profiles.in_namespace(self._profiles.selecting(metadata.labels), metadata.namespace)
+            for profile in (each for each in profiles if each.spec.priority_class_name and each.picks(seed)):
+                name = profile.spec.priority_class_name
+                try:
+                    found = await api.get(f"{_PRIORITY_CLASSES}/{quote(name, safe='')}")
+                except ApiError as error:
+                    if not error.gone:
+                        raise
+                    return Refused(
+                        f"ClusterColocationProfile {profile.name} names the PriorityClass {name}, "
+                        "which does not exist; create it"
+                    )
+                classes[name] = wire.decode(found, PriorityClass)
+        if not profiles:
+            return Admitted()
+        pod = msgspec.json.decode(json)
+        try:
+            return Admitted(changes(pod, edit_new(pod, profiles, seed, classes)))
+        except ValueError as error:
+            return Refused(f"its colocation profiles cannot be applied: {error}")
+
+    async def _validate(self, _api: Api, _operation: str, json: bytes, old: bytes) -> Admitted | Refused:
+        await asyncio.wait_for(self._rules_map.synced.wait(), _LOOKUP_SECONDS)
+        found = objections(wire.decode(json, wire.Pod), wire.decode(old, wire.Pod) if old else None, self._rules)
+        return Refused(". Also, ".join(found)) if found else Admitted()
+
+    def _read_rules(self, data: wire.Strings) -> None:
+        try:
+            self._rules = read_rules(data)
+        except ValueError as error:
+            warn_once(f"{RULES_CONFIG_MAP} is invalid, so the rules before it stay in force: {error}.")

@@ -1,0 +1,94 @@
+"""What one node can lend, from its NodeMetric and the pods that it has now."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from stowage.formats.koordinator import cpus
+from stowage.formats.koordinator.classes import LENT, Qos, Tier, stated_qos, tier_of
+from stowage.formats.koordinator.node_metric import MetricStatus
+from stowage.formats.koordinator.strategies import Colocation
+from stowage.formats.objects import wire
+from stowage.formats.objects.requests import amounts
+from stowage.model.node import CPU, MEMORY
+from stowage.model.pod import Pod
+from stowage.planning.lending import Books, Owner, Terms, for_batch, for_mid
+
+_BORROWERS = (Tier.BATCH, Tier.FREE)
+
+
+def expiry(metric: MetricStatus, strategy: Colocation) -> float:
+    """When the metric will be too old to lend on."""
+    return wire.seconds(metric.update_time) + strategy.degrade_time_minutes * 60
+
+
+def offer(
+    node: wire.Node, metric: MetricStatus, pods: Sequence[Pod], strategy: Colocation, now: float
+) -> dict[str, int]:
+    """The amount of each lent resource, or nothing if all must be withdrawn. Raises ValueError."""
+    measured = metric.node_metric.node_usage.resources.keys() >= {CPU, MEMORY}
+    if not (strategy.enable and measured) or now >= expiry(metric, strategy):
+        return {}
+    offered = {}
+    for resource, terms in _terms(strategy).items():
+        books = _books(resource, node, metric, pods)
+        offered[LENT[Tier.BATCH][resource]] = for_batch(books, terms)
+        offered[LENT[Tier.MID][resource]] = for_mid(books, terms)
+    return offered
+
+
+def differs(shown: Mapping[str, int], offered: Mapping[str, int], tolerance: float) -> bool:
+    return shown.keys() != offered.keys() or any(
+        abs(offered[name] - amount) > amount * tolerance for name, amount in shown.items()
+    )
+
+
+def _terms(strategy: Colocation) -> dict[str, Terms]:
+    return {
+        CPU: Terms(
+            strategy.cpu_reclaim_threshold_percent,
+            strategy.cpu_calculate_policy,
+            strategy.batch_cpu_threshold_percent,
+            strategy.mid_cpu_threshold_percent,
+            strategy.mid_unallocated_percent,
+        ),
+        MEMORY: Terms(
+            strategy.memory_reclaim_threshold_percent,
+            strategy.memory_calculate_policy,
+            strategy.batch_memory_threshold_percent,
+            strategy.mid_memory_threshold_percent,
+            strategy.mid_unallocated_percent,
+        ),
+    }
+
+
+def _books(resource: str, node: wire.Node, metric: MetricStatus, pods: Sequence[Pod]) -> Books:
+    capacity = amounts(node.status.capacity)[resource]
+    reservation = cpus.annotation(node.metadata.annotations, cpus.RESERVATION, cpus.NodeReservation)
+    annotated = amounts(reservation.resources)[resource]
+    if resource == CPU and reservation.reserved_cpus:
+        annotated = 1000 * len(cpus.parse_cpus(reservation.reserved_cpus))
+    on_host = (each.usage for each in metric.host_application_metric if each.priority not in _BORROWERS)
+    return Books(
+        capacity,
+        owners=list(_owners(resource, metric, pods)),
+        reserved=max(capacity - amounts(node.status.allocatable)[resource], annotated),
+        system=sum(usage.amount(resource) for usage in (metric.node_metric.system_usage, *on_host)),
+        used=metric.node_metric.node_usage.amount(resource),
+        reclaimable=metric.prod_reclaimable_metric.resource.amount(resource),
+    )
+
+
+def _owners(resource: str, metric: MetricStatus, pods: Sequence[Pod]) -> Iterator[Owner]:
+    reports = {each.key: each for each in metric.pods_metric}
+    for pod in pods:
+        requests, report = dict(pod.shape.demand.resources), reports.pop(pod.key, None)
+        tier = tier_of(pod.labels, pod.priority, requests_nothing=not (requests.get(CPU) or requests.get(MEMORY)))
+        if tier not in _BORROWERS:
+            # Nobody else may run on an exclusive pod's CPUs, however idle they are.
+            exclusive = resource == CPU and stated_qos(pod.labels) is Qos.EXCLUSIVE
+            usage = report.pod_usage.amount(resource) if report and not exclusive else None
+            request = requests.get(resource, 0) + requests.get(LENT[Tier.MID][resource], 0)
+            yield Owner(request, usage, production=tier is Tier.PROD)
+    # A pod that has gone is likely to be replaced, so it counts until the next report.
+    for report in reports.values():
+        if report.priority not in _BORROWERS:
+            yield Owner(0, report.pod_usage.amount(resource))
