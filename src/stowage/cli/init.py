@@ -1,0 +1,68 @@
+"""`stowage init`: print a starting configuration."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from stowage.cli.options import Context, Files, Kubeconfig
+from stowage.cli.output import tell, warn
+from stowage.model.errors import InputError
+
+
+def init(files: Files = None, kubeconfig: Kubeconfig = None, context: Context = None) -> None:
+    """Print a starting configuration, from the GPU pools of the cluster or of saved files."""
+    from stowage.formats.config import HamiConfig
+    from stowage.formats.neighbours import hami_differences
+    from stowage.formats.objects import wire
+    from stowage.formats.starter import starter
+    from stowage.formats.state import ConfigMap
+
+    nodes, config_maps = {}, []
+    try:
+        for kind, json in _in_files(files) if files else _in_cluster(kubeconfig, context):
+            if kind == "Node":
+                node = wire.decode(json, wire.Node)
+                nodes[node.metadata.name] = node
+            elif kind == "ConfigMap":
+                config_maps.append(wire.decode(json, ConfigMap))
+        if files and not nodes:
+            raise InputError(f"{files[0]}: there are no nodes here.", "save them with `kubectl get nodes -o json`.")
+        text, notes = starter(nodes.values(), hami_differences(config_maps, HamiConfig()))
+    except ValueError as error:
+        where = ", ".join(files or ["the cluster"])
+        raise InputError(f"{where}: an object is not valid: {error}", "`stowage plan` says which.") from None
+    print(text, end="", flush=True)
+    for note in notes:
+        tell("note", note)
+
+
+def _in_files(files: list[str]) -> Iterator[tuple[str, bytes]]:
+    from stowage.formats.saved import read_objects
+
+    objects = read_objects(files, lambda warning: warn([warning]))
+    return ((each.kind, each.json) for each in objects if "/" not in each.api_version)
+
+
+def _in_cluster(kubeconfig: Path | None, context: str | None) -> list[tuple[str, bytes]]:
+    import asyncio
+    from http import HTTPStatus
+
+    from stowage.formats.hami_scheduler import POD_SELECTOR
+    from stowage.kube import paths
+    from stowage.kube.api import Api, ApiError, Query
+    from stowage.kube.watch import pages
+
+    async def listed(api: Api, kind: str, path: str, query: Query | None = None) -> list[tuple[str, bytes]]:
+        return [(kind, bytes(item)) async for page in pages(api, path, query) for item in page.items or ()]
+
+    async def read() -> list[tuple[str, bytes]]:
+        async with Api(kubeconfig, context) as api:
+            found = await listed(api, "Node", paths.NODES)
+            try:
+                found += await listed(api, "ConfigMap", "/api/v1/configmaps", {"labelSelector": POD_SELECTOR})
+            except ApiError as error:
+                if error.status != HTTPStatus.FORBIDDEN:
+                    raise
+                warn(["ConfigMaps may not be listed, so HAMi's settings are taken to be its defaults."])
+            return found
+
+    return asyncio.run(read())

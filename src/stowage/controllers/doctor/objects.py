@@ -1,0 +1,76 @@
+"""The fields that only the doctor reads."""
+
+from stowage.formats.objects import wire
+from stowage.formats.objects.wire import Named, Wire
+
+# Where the chart keeps the configuration.
+CONFIG_MAP, CONFIG_KEY = "stowage-config", "stowage.yaml"
+
+
+class _Container(Wire, frozen=True):
+    args: tuple[str, ...] = ()
+
+
+class _ReplicaSpec(Wire, frozen=True):
+    containers: tuple[_Container, ...] = ()
+    service_account_name: str = "default"
+
+
+class _Waiting(Wire, frozen=True):
+    reason: str = ""
+
+
+class _State(Wire, frozen=True):
+    waiting: _Waiting = _Waiting()
+
+
+class _ContainerStatus(Wire, frozen=True):
+    state: _State = _State()
+
+
+class _ReplicaStatus(wire.Conditions, frozen=True):
+    container_statuses: tuple[_ContainerStatus, ...] = ()
+
+
+class Replica(Named, frozen=True):
+    """A pod of `stowage run`."""
+
+    spec: _ReplicaSpec = _ReplicaSpec()
+    status: _ReplicaStatus = _ReplicaStatus()
+
+    @property
+    def ready(self) -> bool:
+        return self.status.condition("Ready").status == "True"
+
+    @property
+    def waits_for(self) -> str:
+        reasons = [each.state.waiting.reason for each in self.status.container_statuses]
+        return next(filter(None, [*reasons, self.status.condition("PodScheduled").message]), "")
+
+    @property
+    def dry_run(self) -> bool:
+        return "--dry-run" in self._arguments
+
+    @property
+    def components(self) -> tuple[str, ...]:
+        words = " ".join(self._arguments).replace("--components ", "--components=").split()
+        given = next((each.partition("=")[2] for each in words if each.startswith("--components=")), "")
+        return tuple(filter(None, given.split(",")))
+
+    @property
+    def _arguments(self) -> tuple[str, ...]:
+        return self.spec.containers[0].args if self.spec.containers else ()
+
+
+class _Client(Wire, frozen=True):
+    url: str = ""
+
+
+class Webhook(Wire, frozen=True):
+    name: str = ""
+    failure_policy: str = "Fail"
+    client_config: _Client = _Client()
+
+
+class Registration(Named, frozen=True):
+    webhooks: tuple[Webhook, ...] = ()

@@ -1,0 +1,99 @@
+"""What each component must be allowed to do. `stowage doctor` checks an account against this, and a test the chart."""
+
+from collections.abc import Collection, Iterator
+
+from stowage.controllers.webhook import keyring, registration
+from stowage.formats import hami, hami_scheduler, state
+from stowage.formats.config import Config
+from stowage.formats.objects.background import KINDS
+from stowage.formats.status import STATUS_NAME
+from stowage.kube.lease import LEASE_NAME
+from stowage.model.value import Value
+
+READING = ("get", "list", "watch")
+
+
+class Permission(Value, frozen=True, order=True):
+    group: str
+    # With any subresource, as in `pods/binding`.
+    resource: str
+    verb: str
+    # It is needed only on the object of this name.
+    name: str = ""
+    # It is needed only in Stowage's own namespace.
+    own: bool = False
+
+    @property
+    def target(self) -> str:
+        """As `kubectl auth can-i` would name it."""
+        resource, slash, subresource = self.resource.partition("/")
+        return f"{resource}{'.' * bool(self.group)}{self.group}{slash}{subresource} {self.name}".rstrip()
+
+
+def _may(verbs: str, resources: str, group: str = "", *, name: str = "", own: bool = False) -> set[Permission]:
+    return {Permission(group, resource, verb, name, own) for resource in resources.split() for verb in verbs.split()}
+
+
+def _keeps(verbs: str, resource: str, name: str, group: str = "") -> set[Permission]:
+    """An object of our own. Creation cannot be confined to a name."""
+    return _may("create", resource, group, own=True) | _may(verbs, resource, group, name=name, own=True)
+
+
+def _follows(path: str) -> set[Permission]:
+    root, group, *_, resource = path.strip("/").split("/")
+    return _may("list watch", resource, "" if root == "api" else group)
+
+
+# Every component but the webhook follows the cluster, and takes turns to lead.
+_CLUSTER = (
+    _may("list watch", "nodes pods").union(*(_follows(kind.path) for kind in KINDS.values()))
+    | _may("create", "events", "events.k8s.io")
+    | _keeps("get patch", "leases", LEASE_NAME, "coordination.k8s.io")
+    | _keeps("get update", "configmaps", state.NAME)
+)
+_TAKEOVER = _may("list watch", "leases", "coordination.k8s.io", name=hami_scheduler.LEASE_NAME)
+_COMPONENTS = {
+    "scheduler": (
+        _may("get patch delete", "pods")
+        | _may("create", "pods/binding")
+        | _may("patch", "pods/status nodes persistentvolumes persistentvolumeclaims")
+    ),
+    "autoscaler": (
+        _may("get patch", "nodes")
+        | _may("create", "pods/eviction")
+        | _keeps("get update", "configmaps", STATUS_NAME)
+        | _may("get", "podtemplates")
+        | _may("list watch", "provisioningrequests", "autoscaling.x-k8s.io")
+        | _may("patch", "provisioningrequests/status", "autoscaling.x-k8s.io")
+    ),
+    "webhook": (
+        _may("get", "nodes")
+        | _keeps("get patch", "secrets", keyring.SECRET)
+        | _may("get patch", "mutatingwebhookconfigurations", "admissionregistration.k8s.io", name=registration.NAME)
+    ),
+}
+_CLOUDS = {
+    "clusterapi": (
+        _may("get", "clusters machinedeployments", "cluster.x-k8s.io")
+        | _may("patch", "machinedeployments/scale", "cluster.x-k8s.io")
+        | _may("list patch", "machines", "cluster.x-k8s.io")
+    ),
+    "sandbox": _may("get", "configmaps", name="stowage-sandbox"),
+}
+# Where nobody has made the webhook's registration beforehand, as the chart does.
+TO_REGISTER = Permission("admissionregistration.k8s.io", "mutatingwebhookconfigurations", "create")
+
+
+def needed(components: Collection[str], config: Config, *, dry_run: bool = False) -> set[Permission]:
+    return {each for part in _parts(components, config) for each in part if each.verb in READING or not dry_run}
+
+
+def _parts(components: Collection[str], config: Config) -> Iterator[set[Permission]]:
+    yield from (_COMPONENTS[name] for name in components)
+    if set(components) - {"webhook"}:
+        yield _CLUSTER
+    if "scheduler" in components and hami.SCHEDULER_NAME in config.scheduler.names:
+        yield _TAKEOVER
+    # A management cluster that is another has its own account.
+    if "autoscaler" in components and not config.cloud.options.get("kubeconfig"):
+        yield _CLOUDS.get(config.cloud.provider, set())

@@ -1,0 +1,105 @@
+"""How to recognise the device plugins, schedulers and autoscalers that a cluster may have besides Stowage."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from msgspec.structs import asdict
+
+from stowage.formats.config import HamiConfig, parse_device_config
+from stowage.formats.config.entry import Entry
+from stowage.formats.objects.wire import Named, Wire
+from stowage.formats.state import ConfigMap
+from stowage.model.errors import InputError
+
+# The versions of HAMi whose annotations we know.
+OLDEST_HAMI, NEWEST_HAMI = (2, 4), (2, 10)
+HAMI_WEBHOOK = "vgpu.hami.io"
+AUTOSCALER_STATUS = "cluster-autoscaler-status"
+
+_COMPONENT = "app.kubernetes.io/component"
+_VERSION = re.compile(r"v?(\d{1,4})\.(\d{1,4})\b")
+_PLAIN_PLUGIN_IMAGES = ("nvidia/k8s-device-plugin", "nvidia-gpu-device-plugin")
+_DEVICE_CONFIG = "device-config.yaml"
+_UPDATED = "cluster-autoscaler.kubernetes.io/last-updated"
+_STALE_SECONDS = 3600
+
+
+class _Container(Wire, frozen=True):
+    image: str = ""
+
+
+class _PodSpec(Wire, frozen=True):
+    containers: tuple[_Container, ...] = ()
+
+
+class _Template(Wire, frozen=True):
+    spec: _PodSpec = _PodSpec()
+
+
+class _DaemonSetSpec(Wire, frozen=True):
+    template: _Template = _Template()
+
+
+class DaemonSet(Named, frozen=True):
+    spec: _DaemonSetSpec = _DaemonSetSpec()
+
+    @property
+    def is_hami_plugin(self) -> bool:
+        return self.metadata.labels.get(_COMPONENT) == "hami-device-plugin"
+
+    @property
+    def is_plain_plugin(self) -> bool:
+        """NVIDIA's own. Its image also runs feature discovery, under another name."""
+        images = [each.image for each in self.spec.template.spec.containers]
+        return "device-plugin" in self.metadata.name and any(
+            name in image for name in _PLAIN_PLUGIN_IMAGES for image in images
+        )
+
+    @property
+    def version(self) -> tuple[int, int] | None:
+        """The image's tag says what runs. The chart's label is the next best."""
+        tags = [
+            each.image.partition("@")[0].rpartition("/")[2].partition(":")[2]
+            for each in self.spec.template.spec.containers[:1]
+        ]
+        for text in (*tags, self.metadata.labels.get("app.kubernetes.io/version", "")):
+            if found := _VERSION.match(text):
+                return int(found[1]), int(found[2])
+        return None
+
+
+def lease_of(scheduler: str) -> str:
+    """The name of the Lease that a scheduler holds by default."""
+    return "kube-scheduler" if scheduler == "default-scheduler" else scheduler
+
+
+def hami_differences(config_maps: Iterable[ConfigMap], ours: HamiConfig) -> dict[str, object]:
+    """What to write in our `hami` section for it to agree with HAMi's device-config.yaml, if that is among these."""
+    for each in config_maps:
+        with suppress(KeyError, InputError):
+            text = each.data[_DEVICE_CONFIG]
+            theirs = asdict(parse_device_config(text, each.metadata.key))
+            differing = {name.replace("_", ""): value for name, value in theirs.items() if value != getattr(ours, name)}
+            keys = Entry.root(text, each.metadata.key, if_empty="")["nvidia"].members()
+            return {key: value for key in keys if isinstance(value := differing.get(key.lower()), str | int)}
+    return {}
+
+
+def autoscaler_claims(status: ConfigMap, group_id: str, now: float) -> bool:
+    """Whether a Cluster Autoscaler that is still at work lists this group, under the name that its cloud gives it."""
+    with suppress(KeyError, ValueError):
+        updated = datetime.fromisoformat(status.metadata.annotations[_UPDATED][:19]).replace(tzinfo=UTC)
+        if now - updated.timestamp() > _STALE_SECONDS:
+            return False
+    own, (zone, _, last) = re.escape(group_id), map(re.escape, group_id.rpartition("/"))
+    forms = (
+        own,
+        rf"aks-{own}-\d+-vmss",
+        rf"eks-{own}-[0-9a-f]{{8}}-[-0-9a-f]{{27}}",
+        rf".*/zones/{zone}/instanceGroups/{last}",
+        rf"MachineDeployment/{own}",
+    )
+    names = re.findall(r"(?mi)^[ -]*name: +(\S+)", status.data.get("status", ""))
+    return any(re.fullmatch("|".join(forms), name) for name in names)
