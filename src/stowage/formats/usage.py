@@ -43,6 +43,13 @@ class _ApiPod(Named, frozen=True):
     containers: tuple[_ApiContainer, ...] = ()
 
 
+TYPES: Mapping[tuple[str, str], type[Named]] = {
+    NODE_METRIC: node_metric.NodeMetric,
+    API_NODES: _ApiNode,
+    API_PODS: _ApiPod,
+}
+
+
 def read_node_metric(json: wire.Json) -> NodeUsage:
     """Raises ValueError, as the other two do."""
     source = wire.decode(json, node_metric.NodeMetric)
