@@ -20,7 +20,8 @@ def run(
         str,
         typer.Option(
             metavar="A,B",
-            help="Of scheduler, autoscaler and webhook. Default: scheduler, and autoscaler if a cloud is configured.",
+            help="Of scheduler, autoscaler, capacity, webhook, rebalancer and colocation. "
+            "Default: scheduler, and autoscaler if a cloud is configured.",
         ),
     ] = "",
     namespace: Namespace = "kube-system",
@@ -57,14 +58,14 @@ def run(
     from stowage.controllers.options import RunOptions
     from stowage.controllers.webhook import WebhookOptions
 
-    host, port = _address("--webhook-listen", webhook_listen)
+    host, port = parse_address("--webhook-listen", webhook_listen)
     options = RunOptions(
         config=config,
         kubeconfig=kubeconfig,
         context=context,
         named_components=tuple(dict.fromkeys(name for each in components.split(",") if (name := each.strip()))),
         namespace=namespace,
-        listen=_address("--listen", listen),
+        listen=parse_address("--listen", listen),
         webhook=WebhookOptions(
             namespace,
             host,
@@ -77,19 +78,19 @@ def run(
         leader_elect=leader_elect,
         dry_run=dry_run,
     )
-    _log_to_stderr()
+    log_to_stderr()
     announce_compiling()
     asyncio.run(process.run(options))
 
 
-def _address(flag: str, value: str) -> tuple[str, int]:
+def parse_address(flag: str, value: str) -> tuple[str, int]:
     host, colon, port = value.rpartition(":")
     if not (colon and port.isdecimal() and int(port) < 1 << 16):
         raise InputError(f"{flag}: {value!r} is not an address.", "write HOST:PORT, as in 127.0.0.1:8080.")
     return host.strip("[]"), int(port)
 
 
-def _log_to_stderr() -> None:
+def log_to_stderr() -> None:
     import structlog
 
     for_people = sys.stderr.isatty()

@@ -40,12 +40,6 @@ def openings(cluster: Cluster, entitlement: Entitlement, among: Mask | None = No
         yield from survey.ranked(nodes, survey.lesser, budgets_broken=1, gangs_broken=0)
 
 
-def best_case(cluster: Cluster, entitlement: Entitlement) -> Stock:
-    """What the nodes would have left if everyone whom the pod may evict were gone."""
-    survey = _Survey(cluster, entitlement)
-    return survey.stock_without(survey.lesser)
-
-
 class _Survey:
     def __init__(self, cluster: Cluster, entitlement: Entitlement) -> None:
         pod = entitlement.pod
@@ -131,9 +125,9 @@ class _Survey:
         return allowed & (~self._costly | (self._entries.priority <= ceilings[self._entries.row]))
 
     def _has_room_without(self, gone: Mask) -> Mask:
-        return self._cluster.surveys.fits_in(self.stock_without(gone), self._pod.shape.demand)
+        return self._cluster.surveys.fits_in(self._stock_without(gone), self._pod.shape.demand)
 
-    def stock_without(self, gone: Mask) -> Stock:
+    def _stock_without(self, gone: Mask) -> Stock:
         free, cards, which = self._ledger.free.copy(), self._ledger.cards.copy(), np.flatnonzero(gone)
         rows, places = self._entries.row[which], self._cards[which]
         for column, _, held in self._resources:
@@ -144,7 +138,7 @@ class _Survey:
 
     def _fewest_victims(self, allowed: Mask) -> Floats:
         """No fewer will do than the worst shortfall divided by the most that one victim frees of it."""
-        stock, which = self.stock_without(allowed & ~self._costly), np.flatnonzero(allowed & self._costly)
+        stock, which = self._stock_without(allowed & ~self._costly), np.flatnonzero(allowed & self._costly)
         rows, places, cards = self._entries.row[which], self._cards[which], stock.cards.ravel()
         fewest = [
             _covering(asked - stock.free[:, column], rows, held[which]) for column, asked, held in self._resources

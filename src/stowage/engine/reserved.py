@@ -45,7 +45,7 @@ def remainder(reservation: Reservation, owners: Sequence[Tenancy], node: Node | 
         else:  # Whole cards are interchangeable.
             count = sum(each.count for each in demand.devices) - sum(len(owner.loads) for owner in owners)
             grants, devices = (), tuple(replace(each, count=count) for each in demand.devices[:1] if count > 0)
-        pod = replace(pod, shape=replace(pod.shape, demand=Demand(tuple(sorted(left.items())), devices)))
+        pod = pod.asking(Demand(tuple(sorted(left.items())), devices))
     return Hold(Placement(pod, reservation.node, grants), Purpose.RESERVATION)
 
 

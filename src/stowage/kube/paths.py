@@ -4,6 +4,7 @@ NODES = "/api/v1/nodes"
 PODS = "/api/v1/pods"
 # A pod that finishes leaves this selection, and so is reported as gone.
 UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+FINISHED = {"fieldSelector": "status.phase!=Pending,status.phase!=Running,status.phase!=Unknown"}
 
 
 def node(name: str) -> str:
@@ -22,3 +23,9 @@ def pod(key: str) -> str:
 
 def events(namespace: str) -> str:
     return f"/apis/events.k8s.io/v1/namespaces/{namespace}/events"
+
+
+def custom(collection: str, name: str, namespace: str = "") -> str:
+    """One object, given the path that lists all of its kind."""
+    group, _, plural = collection.rpartition("/")
+    return f"{group}/namespaces/{namespace}/{plural}/{name}" if namespace else f"{collection}/{name}"

@@ -1,10 +1,13 @@
 """Pods, and the room that they take or are promised."""
 
 from enum import StrEnum
+from typing import Self
+
+from msgspec.structs import replace
 
 from stowage.model.batch import Terms
 from stowage.model.selectors import Labels, Selector
-from stowage.model.shape import Shape
+from stowage.model.shape import Demand, Shape
 from stowage.model.topology import Pinning
 from stowage.model.usage import Appetite
 from stowage.model.value import Value
@@ -66,6 +69,15 @@ class Pod(Value, frozen=True):
     @property
     def queue_order(self) -> tuple[int, float, str, str]:
         return -self.priority, self.created, self.namespace, self.name
+
+    def asking(self, demand: Demand) -> Self:
+        return replace(self, shape=replace(self.shape, demand=demand))
+
+    def confined_to(self, selector: Selector) -> Self:
+        """The same pod, for which a node must match this as well."""
+        constraints = self.shape.constraints
+        nodes = tuple(each + selector for each in constraints.nodes)
+        return replace(self, shape=replace(self.shape, constraints=replace(constraints, nodes=nodes)))
 
 
 class Placement(Value, frozen=True):
