@@ -175,7 +175,6 @@ MISTAKES = {  # Situation: (text, part of the problem, part of the hint).
     "an unknown size": (with_group("instanceType: g5.xlarg"), "not in the catalogue", "nearest is g5.xlarge"),
     "a mistyped provider": ("cloud: {provider: AKS, aks: {}}", "'AKS'", "did you mean aks?"),
     "an option outside its block": ("cloud: {provider: aks, region: a}", "cloud.region", "aks"),
-    "a feature that is not here": ("rebalancer: {defragment: true}", "no rebalancer", "false"),
     "a missing device config": ("hami: {deviceConfigFile: gone.yaml}", "gone.yaml: there is no", "relative"),
 }
 

@@ -10,15 +10,18 @@ from typing import Annotated
 import typer
 
 from stowage.cli.cleanup import cleanup
+from stowage.cli.doctor import doctor
 from stowage.cli.explain import explain
+from stowage.cli.init import init
 from stowage.cli.plan import plan
 from stowage.cli.replay import replay
 from stowage.cli.run import run
 from stowage.cli.sandbox import sandbox
+from stowage.cli.snapshot import snapshot
 from stowage.model.errors import InputError, StowageError
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (plan, explain, run, replay, sandbox, cleanup):
+for command in (plan, explain, run, replay, sandbox, doctor, init, snapshot, cleanup):
     app.command()(command)
 
 

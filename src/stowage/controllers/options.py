@@ -7,7 +7,7 @@ from stowage.controllers.webhook import WebhookOptions
 from stowage.formats.config import Config
 from stowage.model.errors import InputError
 
-COMPONENTS = SCHEDULER, AUTOSCALER, WEBHOOK = "scheduler", "autoscaler", "webhook"
+COMPONENTS = SCHEDULER, AUTOSCALER, WEBHOOK, COLOCATION = "scheduler", "autoscaler", "webhook", "colocation"
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,12 @@ from typing import Any
 import structlog
 
 from stowage.controllers import metrics
+from stowage.controllers.colocation.admission import ColocationAdmission
 from stowage.controllers.config_file import ConfigFile
 from stowage.controllers.health import serving_health
-from stowage.controllers.options import WEBHOOK, RunOptions
+from stowage.controllers.options import COLOCATION, WEBHOOK, RunOptions
 from stowage.controllers.term import Term
-from stowage.controllers.webhook import serve_webhook
+from stowage.controllers.webhook import Reviewer, serve_webhook
 from stowage.engine.warm_up import warm_up
 from stowage.kube.api import Api
 from stowage.kube.lease import LEASE_NAME, Lease, LeaseLostError
@@ -45,7 +46,12 @@ async def run(options: RunOptions) -> None:
         )
         work: list[Coroutine[Any, Any, object]] = [stop.wait()]
         if WEBHOOK in components and not options.dry_run:
-            work.append(serve_webhook(api, lambda: file.config, options.webhook, webhook_up))
+            reviewers: list[Reviewer] = []
+            if COLOCATION in components:
+                colocation = ColocationAdmission(api, options.namespace)
+                reviewers += colocation.reviewers
+                work.append(colocation.run())
+            work.append(serve_webhook(api, lambda: file.config, options.webhook, webhook_up, reviewers=reviewers))
         else:
             webhook_up.set()
         if components == (WEBHOOK,):

@@ -14,11 +14,13 @@ from stowage.clouds.cloud import Cloud
 from stowage.controllers import metrics
 from stowage.controllers.announcer import Announcer
 from stowage.controllers.binder import Binder
+from stowage.controllers.colocation.overcommit import Overcommit
+from stowage.controllers.colocation.profiles import ProfileController
 from stowage.controllers.config_file import ConfigFile
 from stowage.controllers.mandate import Mandate
 from stowage.controllers.memory import Memory
 from stowage.controllers.mirror import Mirror, warn_once
-from stowage.controllers.options import AUTOSCALER, SCHEDULER, RunOptions
+from stowage.controllers.options import AUTOSCALER, COLOCATION, SCHEDULER, RunOptions
 from stowage.controllers.scaling.autoscaler import Autoscaler
 from stowage.controllers.scheduler import Scheduler
 from stowage.controllers.usage import UsageFeed
@@ -76,6 +78,9 @@ class Term:
             await autoscaler.restored()
         if SCHEDULER in self._components:
             self._start_scheduling(tasks, announcer, requests)
+        if COLOCATION in self._components:
+            tasks.create_task(Overcommit(api, mirror, self._options.namespace, dry_run=dry_run).run())
+            tasks.create_task(ProfileController(api, mirror, dry_run=dry_run).run())
         log.info("running", components=",".join(self._components), nodes=len(mirror.nodes), pods=len(mirror.pods))
 
     def _start_scheduling(self, tasks: asyncio.TaskGroup, announcer: Announcer, requests: asyncio.Semaphore) -> None:

@@ -14,6 +14,7 @@ def settings_of(config: Config) -> Settings:
         CardOrder(scheduler.policy),
         scheduler.weights,
         nodes,
+        rebalancing=config.rebalancer,
         load=scheduler.load,
         leanings=scheduler.resources,
         scarce=scheduler.scarce,

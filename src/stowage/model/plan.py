@@ -64,6 +64,7 @@ class EvictionReason(StrEnum):
     PREEMPTED = "Preempted"
     RECLAIMED = "Reclaimed"
     SCALE_DOWN = "ScaleDown"
+    REBALANCE = "Rebalance"
 
 
 class Eviction(Value, frozen=True):
@@ -83,6 +84,13 @@ class Preemption(Value, frozen=True):
 
     def reason_for(self, victim: Placement) -> EvictionReason:
         return EvictionReason.RECLAIMED if victim.pod.uid in self.reclaimed else EvictionReason.PREEMPTED
+
+
+class Move(Value, frozen=True):
+    """Move pods off one node: to open room for a pod that waits or, with no `opening`, because the node is hot."""
+
+    evictions: tuple[Eviction, ...]
+    opening: Placement | None = None
 
 
 class ScaleUp(Value, frozen=True):
@@ -119,3 +127,5 @@ class Plan(Value, frozen=True):
     kept: Mapping[str, str]
     # Their nodes are in neither `scale_ups` nor `scale_downs`. Each target counts on the purchases before it.
     replacements: tuple[Replacement, ...] = ()
+    # They come before the removals. The pods that they open room for are not among the `placements`.
+    moves: tuple[Move, ...] = ()

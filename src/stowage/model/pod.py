@@ -96,6 +96,8 @@ class Purpose(StrEnum):
     PROMISE = "Promise"
     NOMINATION = "Nomination"
     MOVE = "Move"
+    # Room that other pods are being moved out of.
+    OPENING = "Opening"
     BOOKING = "Booking"
     # What a reservation's owners have left of it.
     RESERVATION = "Reservation"

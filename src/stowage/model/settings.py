@@ -1,5 +1,6 @@
 """The operator's choices that decisions depend on."""
 
+from stowage.model.rebalancing import Rebalancing
 from stowage.model.selectors import Selector
 from stowage.model.shape import CardOrder, Policy
 from stowage.model.usage import Leaning, LoadPolicy
@@ -28,6 +29,7 @@ class Settings(Value, frozen=True):
     nodes: Selector = ()
     # Another scheduler places the pods. We only predict it, so we can promise and preempt nothing.
     predicting: bool = False
+    rebalancing: Rebalancing = Rebalancing()
     load: LoadPolicy = LoadPolicy()
     leanings: tuple[Leaning, ...] = ()
     # Resources whose nodes are kept for the pods that ask for them.

@@ -19,6 +19,8 @@ class Fleet(Value, frozen=True):
     daemons: tuple[Pod, ...] = ()
     # Workloads, as namespace and controller, whose last move ended in a purchase.
     immovable: frozenset[tuple[str, str]] = frozenset()
+    # If not every scheduler heeds our holds, those that do. Only their pods are rebalanced.
+    schedulers: tuple[str, ...] = ()
     startup_seconds: float = STARTUP_SECONDS
     limits: Limits = Limits()
 

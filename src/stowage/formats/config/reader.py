@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import get_args
 
 from stowage.formats.config import values
+from stowage.formats.config.disruption import read_drain_budget, read_rebalancer
 from stowage.formats.config.entry import MAX_FILE_SIZE, Entry
 from stowage.formats.config.groups import read_groups, read_scale_down
 from stowage.formats.config.hami import read_hami
@@ -15,7 +16,6 @@ from stowage.formats.config.schema import (
     CloudConfig,
     Config,
     PolicyName,
-    RebalancerConfig,
     ScaleDownConfig,
     SchedulerConfig,
 )
@@ -54,7 +54,7 @@ def parse_config(text: str, source: str) -> Config:
     return Config(
         scheduler=scheduler,
         autoscaler=autoscaler,
-        rebalancer=_rebalancer(root["rebalancer"]),
+        rebalancer=read_rebalancer(root["rebalancer"], beside_hami=scheduler.policy == "hami"),
         capacity=CapacityConfig(**root["capacity"].fields({"poolLabel": values.text, "sources": _blocks})),
         cloud=_cloud(root["cloud"]),
         hami=read_hami(root["hami"], Path(source).parent),
@@ -94,6 +94,7 @@ def _autoscaler(entry: Entry, scheduler: SchedulerConfig) -> AutoscalerConfig:
             "scaleDown": partial(read_scale_down, inherited=ScaleDownConfig()),
             "startupDeadline": values.duration,
             "limits": _limits,
+            "disruptionBudget": read_drain_budget,
         }
     )
     return AutoscalerConfig(**{"scheduler_names": scheduler.names, **fields})
@@ -102,13 +103,6 @@ def _autoscaler(entry: Entry, scheduler: SchedulerConfig) -> AutoscalerConfig:
 def _limits(entry: Entry) -> Limits:
     readers = {"nodes": values.whole_number(), "gpus": values.whole_number(), "costPerHour": values.number}
     return Limits(**entry.fields(readers))
-
-
-def _rebalancer(entry: Entry) -> RebalancerConfig:
-    rebalancer = RebalancerConfig(**entry.fields({"defragment": values.boolean}))
-    if rebalancer.defragment:
-        raise entry["defragment"].error("is true, but this version has no rebalancer", "set it to false")
-    return rebalancer
 
 
 def _blocks(entry: Entry) -> dict[str, object]:

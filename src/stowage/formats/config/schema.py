@@ -5,8 +5,9 @@ from typing import Any, Literal
 from msgspec import field
 
 from stowage.formats.config.devices import DevicesConfig
-from stowage.model.group import MIN_SAVING, STARTUP_SECONDS, Limits
+from stowage.model.group import MIN_SAVING, STARTUP_SECONDS, DrainBudget, Limits
 from stowage.model.node import Cut
+from stowage.model.rebalancing import Rebalancing
 from stowage.model.selectors import Taint
 from stowage.model.settings import Weights
 from stowage.model.topology import Topology
@@ -40,10 +41,7 @@ class AutoscalerConfig(Value, frozen=True):
     # In seconds.
     startup_deadline: float = STARTUP_SECONDS
     limits: Limits = Limits()
-
-
-class RebalancerConfig(Value, frozen=True):
-    defragment: bool = False
+    disruption_budget: DrainBudget = DrainBudget()
 
 
 class CapacityConfig(Value, frozen=True):
@@ -120,7 +118,7 @@ class GroupConfig(Value, frozen=True):
 class Config(Value, frozen=True):
     scheduler: SchedulerConfig = SchedulerConfig()
     autoscaler: AutoscalerConfig = AutoscalerConfig()
-    rebalancer: RebalancerConfig = RebalancerConfig()
+    rebalancer: Rebalancing = Rebalancing()
     capacity: CapacityConfig = CapacityConfig()
     cloud: CloudConfig = CloudConfig()
     hami: HamiConfig = HamiConfig()
@@ -128,4 +126,4 @@ class Config(Value, frozen=True):
 
     @property
     def reads_usage(self) -> bool:
-        return self.scheduler.load.enabled
+        return self.scheduler.load.enabled or self.rebalancer.cools
