@@ -61,16 +61,11 @@ def _terms(strategy: Colocation) -> dict[str, Terms]:
 
 
 def _books(resource: str, node: wire.Node, metric: MetricStatus, pods: Sequence[Pod]) -> Books:
-    capacity = amounts(node.status.capacity)[resource]
-    reservation = cpus.annotation(node.metadata.annotations, cpus.RESERVATION, cpus.NodeReservation)
-    annotated = amounts(reservation.resources)[resource]
-    if resource == CPU and reservation.reserved_cpus:
-        annotated = 1000 * len(cpus.parse_cpus(reservation.reserved_cpus))
     on_host = (each.usage for each in metric.host_application_metric if each.priority not in _BORROWERS)
     return Books(
-        capacity,
+        amounts(node.status.capacity)[resource],
         owners=list(_owners(resource, metric, pods)),
-        reserved=max(capacity - amounts(node.status.allocatable)[resource], annotated),
+        reserved=cpus.reserved(node, resource),
         system=sum(usage.amount(resource) for usage in (metric.node_metric.system_usage, *on_host)),
         used=metric.node_metric.node_usage.amount(resource),
         reclaimable=metric.prod_reclaimable_metric.resource.amount(resource),

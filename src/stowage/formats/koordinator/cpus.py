@@ -8,6 +8,8 @@ from typing import TypeVar
 import msgspec
 
 from stowage.formats.objects import wire
+from stowage.formats.objects.requests import amounts
+from stowage.model.node import CPU
 
 API_VERSION = "topology.node.k8s.io/v1alpha1"
 TOPOLOGIES = f"/apis/{API_VERSION}/noderesourcetopologies"
@@ -108,6 +110,15 @@ def annotation(annotations: Mapping[str, str], key: str, type_: type[T]) -> T:
         return wire.decode((annotations.get(key) or "{}").encode(), type_)
     except (msgspec.DecodeError, RecursionError) as error:
         raise ValueError(f"{key}: {error}") from None
+
+
+def reserved(node: wire.Node, resource: str) -> int:
+    """What the kubelet or the node's annotation sets aside for processes outside pods. Raises ValueError."""
+    reservation = annotation(node.metadata.annotations, RESERVATION, NodeReservation)
+    annotated = amounts(reservation.resources)[resource]
+    if resource == CPU and reservation.reserved_cpus:
+        annotated = 1000 * len(parse_cpus(reservation.reserved_cpus))
+    return max(annotated, amounts(node.status.capacity)[resource] - amounts(node.status.allocatable)[resource])
 
 
 def parse_cpus(text: str) -> frozenset[int]:

@@ -1,5 +1,7 @@
 """Device: the accelerators and RDMA adapters of a node. The agent writes it, under the node's name."""
 
+import re
+
 import msgspec
 
 from stowage.formats.objects import wire
@@ -19,6 +21,7 @@ VENDOR_LABEL = "node.koordinator.sh/gpu-vendor"
 MODEL_LABEL = "node.koordinator.sh/gpu-model"
 DRIVER_LABEL = "node.koordinator.sh/gpu-driver-version"
 PARTITION_POLICY_LABEL = "node.koordinator.sh/gpu-partition-policy"
+LABELS = (VENDOR_LABEL, MODEL_LABEL, DRIVER_LABEL, PARTITION_POLICY_LABEL)
 PARTITIONS = "scheduling.koordinator.sh/gpu-partitions"
 
 
@@ -58,3 +61,9 @@ class DeviceSpec(wire.Wire, frozen=True):
 
 class Device(wire.Named, frozen=True):
     spec: DeviceSpec = DeviceSpec()
+
+
+def labels(vendor: str, model: str, driver: str = "") -> wire.Strings:
+    named = {VENDOR_LABEL: vendor, MODEL_LABEL: model, DRIVER_LABEL: driver}
+    valid = {key: re.sub(r"[^A-Za-z0-9._]+", "-", text)[:63].strip("-._") for key, text in named.items()}
+    return {key: value for key, value in valid.items() if value}

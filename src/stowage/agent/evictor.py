@@ -1,0 +1,83 @@
+"""Evict pods until a shortage is met."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+
+import structlog
+
+from stowage.agent.pressure import MEMORY_PRESSURE, Shortage
+from stowage.formats import writes
+from stowage.formats.koordinator.resident import Resident
+from stowage.kube import paths
+from stowage.kube.api import Api, ApiError
+from stowage.model.pod import Pod
+from stowage.model.shape import Demand, Shape
+
+log = structlog.get_logger()
+
+# After an eviction, the node is given this long to show the effect.
+_MEMORY_COOL_DOWN, _CPU_COOL_DOWN = 4.0, 20.0
+_REQUEST_SECONDS = 5.0
+
+
+class Evictor:
+    def __init__(self, api: Api, node: str, *, dry_run: bool) -> None:
+        self._api, self._node, self._dry_run = api, node, dry_run
+        self._shortages: Sequence[Shortage] = ()
+        self._told = asyncio.Event()
+        self._calm_until: dict[str, float] = {}
+        # By reason.
+        self.evicted: Counter[str] = Counter()
+
+    def tell(self, shortages: Sequence[Shortage]) -> None:
+        """Only the latest word counts, so nothing is evicted for a shortage that ended while the server was away."""
+        self._shortages = shortages
+        self._told.set()
+
+    async def run(self) -> None:
+        while True:
+            await self._told.wait()
+            self._told.clear()
+            due = (each for each in self._shortages if time.monotonic() >= self._calm_until.get(each.reason, 0))
+            if shortage := next(due, None):
+                evicted = await self._relieve(shortage)
+                # One shortage at a time, since a pod that goes eases them all.
+                for reason in {each.reason for each in self._shortages} if evicted else {shortage.reason}:
+                    pause = _MEMORY_COOL_DOWN if reason == MEMORY_PRESSURE else _CPU_COOL_DOWN
+                    self._calm_until[reason] = time.monotonic() + pause
+
+    async def _relieve(self, shortage: Shortage) -> bool:
+        freed = 0
+        for pod, amount in shortage.candidates:
+            if freed >= shortage.amount or all(each.reason != shortage.reason for each in self._shortages):
+                break
+            try:
+                await self._evict(pod, shortage)
+            except TimeoutError:
+                log.warning("pod not evicted", pod=pod.key, error="the API server did not answer in time")
+                break
+            except ApiError as error:
+                if not (error.gone or error.conflict):
+                    log.warning("pod not evicted", pod=pod.key, error=error.problem)
+                    if error.in_doubt:
+                        break
+                    continue  # A disruption budget protects it, so the next must go.
+            freed += amount
+        return freed > 0
+
+    async def _evict(self, pod: Resident, shortage: Shortage) -> None:
+        if self._dry_run:
+            log.info("would evict", pod=pod.key, why=shortage.message)
+            return
+        body = writes.eviction(Pod(pod.namespace, pod.name, pod.uid, Shape(Demand())))
+        await asyncio.wait_for(self._api.create(f"{paths.pod(pod.key)}/eviction", body), _REQUEST_SECONDS)
+        log.info("evicted", pod=pod.key, why=shortage.message)
+        self.evicted[shortage.reason] += 1
+        regarding = {"kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
+        note = f"Evicted from {self._node}, because {shortage.message}."
+        event = writes.event(regarding, shortage.reason, "Evict", note, self._node[:128], warning=True)
+        with suppress(ApiError, TimeoutError):
+            await asyncio.wait_for(self._api.create(paths.events(pod.namespace), event), _REQUEST_SECONDS)

@@ -1,0 +1,96 @@
+"""NVIDIA's cards, through its management library. A call can block for seconds, so none is made on the event loop."""
+
+import re
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from stowage.agent import host
+from stowage.agent.pci import place_of
+from stowage.formats.koordinator import device
+from stowage.formats.koordinator.cpus import Cpu
+from stowage.formats.koordinator.device_files import Accelerators
+from stowage.formats.nvidia import VENDOR
+from stowage.model.value import Value
+
+_POD_UID = re.compile(r"pod([0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){3}[-_]?[0-9a-f]{12})")
+# Utilisation is averaged over this long.
+_RECENT_SECONDS = 10
+
+
+class CardUse(Value, frozen=True):
+    """Both are by a pod's UID and a card's id."""
+
+    memory: Counter[tuple[str, str]]
+    core_percent: Counter[tuple[str, str]]
+
+
+class Nvml:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._library: Any = None
+        self._known: dict[int, device.DeviceInfo] = {}
+        self._labels: dict[str, str] = {}
+
+    def cards(self, cpus: Sequence[Cpu]) -> Accelerators:
+        """A card that stops answering stays listed, as unhealthy."""
+        self._known = {index: replace(card, health=False) for index, card in self._known.items()}
+        if nvml := self._connect():
+            with suppress(nvml.NVMLError):
+                for index in range(nvml.nvmlDeviceGetCount()):
+                    with suppress(nvml.NVMLError):
+                        self._known[index] = self._card(nvml.nvmlDeviceGetHandleByIndex(index), cpus)
+        return Accelerators(tuple(self._known.values()), self._labels)
+
+    def use(self) -> CardUse:
+        use, nvml = CardUse(Counter(), Counter()), self._library
+        for index, card in self._known.items():
+            # It is an error to ask for the utilisation of a card that has been idle.
+            with suppress(nvml.NVMLError):
+                handle = nvml.nvmlDeviceGetHandleByIndex(index)
+                for process in nvml.nvmlDeviceGetComputeRunningProcesses(handle):
+                    use.memory[self._pod_of(process.pid), card.id] += process.usedGpuMemory or 0
+                since = int((time.time() - _RECENT_SECONDS) * 1e6)
+                samples = sorted(nvml.nvmlDeviceGetProcessUtilization(handle, since), key=lambda each: each.timeStamp)
+                for process, percent in {each.pid: each.smUtil for each in samples}.items():
+                    use.core_percent[self._pod_of(process), card.id] += percent
+        return use
+
+    def _connect(self) -> Any:
+        """Tried again each time, since a driver is often installed after the agent has started."""
+        if self._library is None and (self._root / "proc/driver/nvidia").exists():
+            nvml = import_module("pynvml")
+            try:
+                nvml.nvmlInit()
+                self._library = nvml
+            except nvml.NVMLError as error:
+                host.warn_once(f"the GPU driver's library cannot be used, so no GPU is reported: {error}.")
+        elif self._library is None:
+            host.warn_once(f"this node has no {VENDOR} driver, so no such GPU is reported.")
+        return self._library
+
+    def _card(self, handle: object, cpus: Sequence[Cpu]) -> device.DeviceInfo:
+        nvml = self._library
+        model = nvml.nvmlDeviceGetName(handle).removeprefix(f"{VENDOR} ")
+        self._labels = device.labels(VENDOR.lower(), model, nvml.nvmlSystemGetDriverVersion())
+        # The library writes the domain with eight digits, and sysfs with four.
+        bus_id = nvml.nvmlDeviceGetPciInfo(handle).busId.lower()[-12:]
+        memory = nvml.nvmlDeviceGetMemoryInfo(handle).total
+        return device.DeviceInfo(
+            type=device.GPU,
+            id=nvml.nvmlDeviceGetUUID(handle),
+            minor=nvml.nvmlDeviceGetMinorNumber(handle),
+            health=True,
+            resources={device.GPU_CORE: "100", device.GPU_MEMORY: str(memory), device.GPU_MEMORY_RATIO: "100"},
+            topology=place_of(self._root, bus_id, cpus),
+        )
+
+    def _pod_of(self, process: int) -> str:
+        match = _POD_UID.search(host.read_or(self._root / f"proc/{process}/cgroup"))
+        return match[1].replace("_", "-") if match else ""

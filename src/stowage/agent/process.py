@@ -1,0 +1,141 @@
+"""The whole of `stowage agent`."""
+
+import asyncio
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+import structlog
+from aiohttp import web
+from prometheus_client import CollectorRegistry, Metric
+from prometheus_client.aiohttp import make_aiohttp_handler
+
+from stowage.agent import metrics
+from stowage.agent.cgroups import Cgroups
+from stowage.agent.evictor import Evictor
+from stowage.agent.host import warn_once
+from stowage.agent.pressure import Shortage
+from stowage.agent.reporter import Reporter
+from stowage.agent.store import alone
+from stowage.agent.surroundings import Surroundings
+from stowage.agent.warden import Warden
+from stowage.kube.api import Api
+from stowage.model.errors import StowageError
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class AgentOptions:
+    node: str
+    # Under it are the node's sys, proc, run and var/lib/kubelet.
+    root: Path
+    namespace: str
+    listen: tuple[str, int]
+    evict: bool
+    dry_run: bool
+    kubeconfig: Path | None
+    context: str | None
+    # Seconds between steps.
+    interval: float = 1.0
+
+
+async def run(options: AgentOptions) -> None:
+    """Returns on SIGTERM or SIGINT. However it ends, it restores what it changed."""
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    Cgroups(options.root)  # Leave no trace on a machine that is not a node.
+    with nullcontext() if options.dry_run else alone(options.root):
+        warden = Warden(options.root, options.interval, dry_run=options.dry_run)
+        # First, since a killed agent may have left pods throttled, and the API server may be away for long.
+        warden.stand_down()
+        try:
+            async with Api(options.kubeconfig, options.context) as api:
+                await _Agent(api.guarded(lambda: not options.dry_run), warden, options).run(stop)
+        except* StowageError as group:
+            error: BaseException = group
+            while isinstance(error, BaseExceptionGroup):
+                error = error.exceptions[0]
+            raise error from None
+        finally:
+            warden.stand_down()
+    log.info("stopped")
+
+
+class _Agent:
+    def __init__(self, api: Api, warden: Warden, options: AgentOptions) -> None:
+        self._warden, self._options = warden, options
+        self._surroundings = Surroundings(api, options.node, options.namespace)
+        self._evictor = Evictor(api, options.node, dry_run=options.dry_run)
+        self._reporter = Reporter(
+            api, options.root, self._surroundings, warden, options.interval, dry_run=options.dry_run
+        )
+        self._idle_because = "it has not heard from the API server yet"
+
+    async def run(self, stop: asyncio.Event) -> None:
+        runner = await self._serve()
+        try:
+            async with asyncio.TaskGroup() as group:
+                loops = (self._surroundings.run(), self._keep_stepping(), self._reporter.run(), self._evictor.run())
+                tasks = [group.create_task(each) for each in loops]
+                await stop.wait()
+                for task in tasks:
+                    task.cancel()
+        finally:
+            await runner.cleanup()
+
+    def collect(self) -> Iterator[Metric]:
+        return metrics.collect(self._options.root, self._warden, self._reporter.card_use, self._evictor.evicted)
+
+    async def _keep_stepping(self) -> None:
+        while True:
+            shortages = self._step()
+            if self._options.evict:
+                self._evictor.tell(shortages)
+            elif shortages:
+                warn_once(f"pods would be evicted for {shortages[0].reason}, but the agent runs without --evict.")
+            await asyncio.sleep(self._options.interval)
+
+    def _step(self) -> list[Shortage]:
+        situation, was_idle = self._surroundings.situation(), self._idle_because
+        if situation and not situation.rival:
+            self._idle_because = ""
+            if was_idle:
+                log.info("running", cgroups=str(self._warden.cgroups), pods=len(situation.pods))
+            return self._warden.step(situation, time.monotonic(), time.time())
+        self._warden.stand_down()
+        if situation and situation.rival:
+            self._idle_because = f"koordlet runs on this node, as {situation.rival.key}"
+            if self._idle_because != was_idle:
+                log.warning("standing down", why=self._idle_because, hint="remove it, or keep the agent off its nodes")
+        else:
+            self._idle_because = "it does not know its node yet"
+        return []
+
+    async def _serve(self) -> web.AppRunner:
+        async def healthz(_: web.Request) -> web.Response:
+            return web.Response(text="ok\n")
+
+        async def readyz(_: web.Request) -> web.Response:
+            return web.Response(status=503 if self._idle_because else 200, text=f"{self._idle_because or 'ok'}\n")
+
+        registry = CollectorRegistry()
+        registry.register(self)
+        routes = {"/healthz": healthz, "/readyz": readyz, "/metrics": make_aiohttp_handler(registry)}
+        app = web.Application()
+        app.add_routes(web.get(path, handler) for path, handler in routes.items())
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+        await runner.setup()
+        host, port = self._options.listen
+        try:
+            await web.TCPSite(runner, host, port).start()
+        except OSError as error:
+            await runner.cleanup()
+            raise StowageError(
+                f"cannot listen on {host}:{port}: {error.strerror}.", "choose another with --listen."
+            ) from None
+        return runner

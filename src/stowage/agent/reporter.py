@@ -1,0 +1,118 @@
+"""Write the node's NodeMetric, Device and NodeResourceTopology."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+import structlog
+
+from stowage.agent import inventory
+from stowage.agent.host import warn_once
+from stowage.agent.inventory import Body
+from stowage.agent.nvml import Nvml
+from stowage.agent.surroundings import Situation, Surroundings
+from stowage.agent.warden import Warden
+from stowage.formats.koordinator import cpus, device, node_metric
+from stowage.formats.objects import wire
+from stowage.kube.api import Api, ApiError
+
+log = structlog.get_logger()
+
+_HARDWARE_STEPS = 15
+# An object that has not changed is written again after this long, in case someone has deleted it.
+_REFRESH_SECONDS = 300.0
+
+
+class _OwnObject:
+    """Named after the node, and deleted with it."""
+
+    def __init__(self, api: Api, collection: str, kind: str, *, dry_run: bool) -> None:
+        self._api, self._collection, self._kind, self._dry_run = api, collection, kind, dry_run
+        self._written: object = None
+        self._refresh_at = 0.0
+
+    async def write(self, node: wire.Metadata, body: Body, status: object = None, *, create: bool = True) -> None:
+        """A failure is logged, and the next call tries again."""
+        path = f"{self._collection}/{node.name}"
+        try:
+            if (node.uid, body) != self._written or time.monotonic() >= self._refresh_at:
+                await self._put(path, node, body, create=create)
+                self._written, self._refresh_at = (node.uid, body), time.monotonic() + _REFRESH_SECONDS
+            if status and not self._dry_run:
+                await self._api.patch(f"{path}/status", {"status": status})
+        except ApiError as error:
+            self._written = None
+            if error.gone and not await self._is_defined():
+                warn_once(f"the cluster has no definition of {self._kind}, so none is reported.")
+            else:
+                log.warning("not reported", kind=self._kind, error=error.problem)
+
+    async def _put(self, path: str, node: wire.Metadata, body: Body, *, create: bool) -> None:
+        if self._dry_run:
+            log.info("would report", kind=self._kind)
+            return
+        owner = {"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}
+        metadata = body.get("metadata", {})
+        try:
+            await self._api.patch(path, body | {"metadata": metadata | {"ownerReferences": [owner]}})
+        except ApiError as error:
+            if not error.gone:
+                raise
+            if create:
+                maps = {part: {key: value for key, value in each.items() if value} for part, each in metadata.items()}
+                head = {"apiVersion": "/".join(self._collection.split("/")[2:4]), "kind": self._kind}
+                metadata = {**maps, "name": node.name, "ownerReferences": [owner]}
+                await self._api.create(self._collection, head | body | {"metadata": metadata})
+
+    async def _is_defined(self) -> bool:
+        try:
+            return self._kind.encode() in await self._api.get(self._collection.rpartition("/")[0])
+        except ApiError as error:
+            return not error.gone
+
+
+class Reporter:
+    def __init__(
+        self, api: Api, root: Path, surroundings: Surroundings, warden: Warden, interval: float, *, dry_run: bool
+    ) -> None:
+        self._root, self._surroundings, self._warden, self._interval = root, surroundings, warden, interval
+        self._metric = _OwnObject(api, node_metric.NODE_METRICS, "NodeMetric", dry_run=dry_run)
+        self._device = _OwnObject(api, device.DEVICES, "Device", dry_run=dry_run)
+        self._topology = _OwnObject(api, cpus.TOPOLOGIES, "NodeResourceTopology", dry_run=dry_run)
+        self._nvml = Nvml(root)
+        self.card_use = self._nvml.use()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(
+                self._repeat(self._report_usage, lambda now: now.strategies.colocation.metric_report_interval_seconds)
+            )
+            tasks.create_task(self._repeat(self._report_hardware, lambda _: _HARDWARE_STEPS * self._interval))
+
+    async def _repeat(
+        self, report: Callable[[Situation], Awaitable[None]], pause: Callable[[Situation], float]
+    ) -> None:
+        last = -float("inf")
+        while True:
+            situation = self._surroundings.situation()
+            # There is no sample while the agent stands down, or cannot measure. Its NodeMetric then goes stale.
+            if situation and self._warden.sample and time.monotonic() >= last + pause(situation):
+                last = time.monotonic()
+                try:
+                    await report(situation)
+                except Exception:  # Drivers fail in ways of their own, and pods must stay protected.
+                    log.exception("a report failed")
+            await asyncio.sleep(self._interval)
+
+    async def _report_usage(self, situation: Situation) -> None:
+        spec = node_metric.MetricSpec(situation.strategies.colocation.collect_policy)
+        await self._metric.write(situation.node.metadata, {"spec": spec}, self._warden.status(situation, time.time()))
+
+    async def _report_hardware(self, situation: Situation) -> None:
+        node, pools = situation.node.metadata, self._warden.pools
+        if pools.cpus:
+            await self._topology.write(node, inventory.topology(self._root, situation, pools))
+        body = await asyncio.to_thread(inventory.devices, self._root, self._nvml, pools.cpus)
+        self.card_use = await asyncio.to_thread(self._nvml.use)
+        await self._device.write(node, body, create=bool(body["spec"]["devices"]))
