@@ -8,14 +8,19 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from stowage.clouds.cloud import Cloud
-    from stowage.library import explain, load, plan
+    from stowage.library import capacity, explain, load, plan
     from stowage.model.errors import CloudBusyError, CloudError, ClusterError, InputError, NoCapacityError, StowageError
     from stowage.model.group import Instance, Pool
     from stowage.model.selectors import Taint
     from stowage.model.snapshot import Snapshot
+    from stowage.queues.source import Admission, CapacitySource, Probe, QueueView
+    from stowage.report.capacity.document import Capacity
     from stowage.report.documents import Explanation, Plan
 
 __all__ = [
+    "Admission",
+    "Capacity",
+    "CapacitySource",
     "Cloud",
     "CloudBusyError",
     "CloudError",
@@ -26,16 +31,27 @@ __all__ = [
     "NoCapacityError",
     "Plan",
     "Pool",
+    "Probe",
+    "QueueView",
     "Snapshot",
     "StowageError",
     "Taint",
+    "capacity",
     "explain",
     "load",
     "plan",
 ]
 
 # Cheapest to import first. They are loaded on use, so that `stowage --help` does not wait for the compiler.
-_HOMES = ("model.errors", "model.group", "model.snapshot", "report.documents", "library", "clouds.cloud")
+_HOMES = (
+    "model.errors",
+    "model.group",
+    "model.snapshot",
+    "report.documents",
+    "queues.source",
+    "library",
+    "clouds.cloud",
+)
 
 
 def __getattr__(name: str) -> object:

@@ -5,8 +5,12 @@ from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 
+from stowage import queues
 from stowage.formats.config import Config, read_config
+from stowage.formats.fits import AnyFit, read_fit
+from stowage.formats.recording import find_header
 from stowage.formats.saved import read_objects
+from stowage.formats.shelf import Shelf, Stocktaking
 from stowage.formats.snapshot import SnapshotBuilder
 from stowage.formats.spelling import nearest
 from stowage.model.errors import InputError
@@ -14,6 +18,7 @@ from stowage.model.group import Pool
 from stowage.model.snapshot import Snapshot
 from stowage.planning import pipeline
 from stowage.planning.explain import explain_all
+from stowage.report.capacity.document import Capacity
 from stowage.report.documents import Explanation, Plan
 from stowage.report.results import explanation_document, plan_document
 
@@ -26,19 +31,28 @@ def load(
     live: bool = False,
     kubeconfig: AnyPath | None = None,
     context: str | None = None,
+    sources: Iterable[str] | None = None,
 ) -> Snapshot:
     """Read saved files and folders or, with none, the cluster that kubectl would use. `live` reads both.
 
+    `sources` names the capacity sources whose objects are read too, by default all that are installed.
     Raises `InputError` for a bad file or configuration, and `ClusterError` if the cluster cannot be read.
     """
     settings = None if config is None else read_config(Path(config))
+    shelf = Shelf(queues.kinds_read_by(queues.names() if sources is None else sources))
+    warnings: list[str] = []
+    objects = read_objects([str(file) for file in files], warnings.append)
     if files and not live:
-        builder, pools, now = SnapshotBuilder(settings or Config()), None, None
+        header, objects = find_header(objects)
+        builder, pools, now = header.restore(settings)
     else:
-        (builder, pools), now = _read_cluster(settings, Path(kubeconfig) if kubeconfig else None, context), time.time()
-    for each in read_objects([str(file) for file in files], builder.warnings.append):
+        builder, pools = _read_cluster(settings, shelf, Path(kubeconfig) if kubeconfig else None, context)
+        now = time.time()
+    for each in objects:
         builder.add(each.kind, each.api_version, each.json, each.where)
-    return builder.build(pools, now)
+        shelf.offer(each.kind, each.api_version, each.json)
+    builder.warnings += warnings
+    return Stocktaking.of(builder.build(pools, now), builder._config, shelf)
 
 
 def plan(snapshot: Snapshot) -> Plan:
@@ -60,19 +74,33 @@ def explain(snapshot: Snapshot, pods: Iterable[str] = ()) -> Explanation:
     return explanation_document(explain_all(snapshot, [known[key] for key in keys]), snapshot)
 
 
+def capacity(snapshot: Snapshot, fits: Iterable[AnyFit] = (), *, source: str = "kube", queue: str = "") -> Capacity:
+    """What each pool has left, and how many more pods of each shape could start.
+
+    A shape is a list of resources such as `cpu=4,nvidia.com/gpu=1`, the path of a manifest, or a manifest as a dict.
+    Raises `InputError` for a bad shape or an unknown source. A source that cannot answer is reported, not raised.
+    """
+    from stowage.report.capacity.stocktaker import Stocktaker
+
+    shapes = [read_fit(each) for each in ([fits] if isinstance(fits, str | PathLike | Mapping) else fits)]
+    return Stocktaker.of(snapshot).report(shapes, source, queue)
+
+
 def _read_cluster(
-    config: Config | None, kubeconfig: Path | None, context: str | None
+    config: Config | None, shelf: Shelf, kubeconfig: Path | None, context: str | None
 ) -> tuple[SnapshotBuilder, Mapping[str, Pool] | None]:
     # Imported here so that reading files does not pay for an HTTP client.
     import asyncio
     from concurrent.futures import ThreadPoolExecutor
 
-    from stowage.controllers.survey import survey
+    from stowage.controllers.survey import stock, survey
     from stowage.kube.api import Api
 
     async def read() -> tuple[SnapshotBuilder, Mapping[str, Pool] | None]:
         async with Api(kubeconfig, context) as api:
-            return await survey(api, config)
+            surveyed = await survey(api, config)
+            await stock(api, shelf)
+            return surveyed
 
     try:
         asyncio.get_running_loop()

@@ -2,26 +2,31 @@
 
 import asyncio
 from collections.abc import Mapping
+from contextlib import suppress
 from http import HTTPStatus
 
 import msgspec
 
 from stowage import clouds
-from stowage.formats import state
+from stowage.formats import state, usage
 from stowage.formats.config import Config, parse_config
 from stowage.formats.objects import wire
-from stowage.formats.objects.background import KINDS
+from stowage.formats.objects.background import KINDS, Kind
+from stowage.formats.shelf import Gap, Shelf, name_in
 from stowage.formats.snapshot import SnapshotBuilder
 from stowage.kube import paths
 from stowage.kube.api import Api, ApiError, Query
-from stowage.kube.watch import pages
+from stowage.kube.discovery import gap_of, locate
+from stowage.kube.watch import is_absent, pages
 from stowage.model.errors import StowageError
 from stowage.model.group import Pool
 
 _OUR_STATE = {"fieldSelector": f"metadata.name={state.NAME}"}
 
 
-async def survey(api: Api, config: Config | None) -> tuple[SnapshotBuilder, Mapping[str, Pool] | None]:
+async def survey(
+    api: Api, config: Config | None, *, builder_type: type[SnapshotBuilder] = SnapshotBuilder
+) -> tuple[SnapshotBuilder, Mapping[str, Pool] | None]:
     """With no configuration, use that of the Stowage that runs there, if one does."""
     warnings: list[str] = []
     stored = await _stored_state(api)
@@ -31,23 +36,48 @@ async def survey(api: Api, config: Config | None) -> tuple[SnapshotBuilder, Mapp
         except StowageError as error:
             warnings.append(f"the cluster's configuration is not used: {error.problem}")
             config = Config()
-    builder = SnapshotBuilder(config)
+    builder = builder_type(config)
     builder.state, builder.warnings = stored, warnings
 
-    async def read(kind: str, path: str, query: Query | None = None) -> None:
+    async def read(kind: str, path: str, query: Query | None = None, api_version: str = "v1") -> None:
+        async for page in pages(api, path, query):
+            for item in page.items or ():
+                builder.add(kind, api_version, item, "the cluster")
+
+    async def read_if_allowed(kind: str, known: Kind) -> None:
         try:
-            async for page in pages(api, path, query):
-                for item in page.items or ():
-                    builder.add(kind, "v1", item, "the cluster")
+            await read(kind, known.path)
         except ApiError as error:
-            if kind not in KINDS or error.status not in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
+            if error.status not in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
                 raise
-            warnings.append(f"{kind} objects may not be listed, so the answer leaves them out.")
+            if not (known.optional and await is_absent(api, known.path, error)):
+                warnings.append(f"{kind} objects may not be listed, so the answer leaves them out.")
 
     await read("Node", paths.NODES)
     await read("Pod", paths.PODS, paths.UNFINISHED)
-    await asyncio.gather(*(read(kind, each.path) for kind, each in KINDS.items()))
+    await asyncio.gather(*(read_if_allowed(kind, each) for kind, each in KINDS.items()))
+    if builder.has_waiting_gang:  # Members that have succeeded count towards its minimum.
+        await read("Pod", paths.PODS, paths.FINISHED)
+    for (api_version, kind), path in usage.PATHS.items() if config.reads_usage else ():
+        with suppress(ApiError):  # The builder warns if no report is left.
+            await read(kind, path, api_version=api_version)
     return builder, await _pools(api, config, warnings)
+
+
+async def stock(api: Api, shelf: Shelf) -> None:
+    """Fill a shelf with the kinds that it is for, and note why for any that cannot be read."""
+
+    async def read(kind: str) -> None:
+        if isinstance(found := await locate(api, kind), Gap):
+            shelf.gaps[kind] = found
+            return
+        try:
+            async for page in pages(api, found):
+                shelf.kinds[kind] |= {name_in(item): bytes(item) for item in page.items or ()}
+        except ApiError as error:
+            shelf.gaps[kind] = gap_of(kind, error)
+
+    await asyncio.gather(*map(read, shelf.kinds))
 
 
 async def _stored_state(api: Api) -> state.State:

@@ -1,0 +1,69 @@
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from stowage.cli.options import ConfigFile, Context, Files, Format, Kubeconfig, Live
+from stowage.cli.output import announce_compiling, emit, warn
+from stowage.model.errors import InputError
+
+
+class CapacityFormat(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    YAML = "yaml"
+    MODELPLANE = "modelplane"
+
+
+def capacity(
+    fits: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--fit",
+            metavar="X",
+            help="Count pods of this shape: cpu=4,memory=16Gi,nvidia.com/gpu=1, or a manifest. Repeatable.",
+        ),
+    ] = None,
+    source: Annotated[
+        str, typer.Option(metavar="NAME", help="Whose quota applies: kube, kueue, kai, volcano or a plug-in's name.")
+    ] = "kube",
+    queue: Annotated[str, typer.Option(metavar="Q", help="The source's queue. For Kueue, NAMESPACE/LOCALQUEUE.")] = "",
+    files: Files = None,
+    live: Live = False,
+    config: ConfigFile = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    output: Annotated[
+        CapacityFormat, typer.Option("--output", "-o", help="How to print the result.")
+    ] = CapacityFormat.TABLE,
+    schema: Annotated[bool, typer.Option("--schema", help="Print the JSON Schema of the report instead.")] = False,
+) -> None:
+    """Report what can run now: on the nodes, after scale-up, and within a queue's quota."""
+    from stowage.report.capacity.document import json_schema
+
+    if schema:
+        return emit(json_schema(), Format.YAML if output is CapacityFormat.YAML else Format.JSON, str)
+    if fits and output is CapacityFormat.MODELPLANE:
+        raise InputError("--fit has no effect with -o modelplane, which counts whole nodes.", "leave one of them out.")
+
+    from stowage import library
+    from stowage.formats.fits import read_fit
+    from stowage.formats.modelplane import MOST_POOLS
+    from stowage.formats.pool_names import MODELPLANE_POOL
+    from stowage.report.capacity.modelplane import gpu_pools
+    from stowage.report.capacity.stocktaker import Stocktaker
+    from stowage.report.capacity.table import capacity_table
+
+    shapes = [read_fit(each) for each in fits or ()]  # Before a large cluster is read, and not after.
+    snapshot = library.load(
+        *files or (), config=config, live=live, kubeconfig=kubeconfig, context=context, sources=[source]
+    )
+    announce_compiling()
+    if output is CapacityFormat.MODELPLANE:
+        patch = gpu_pools(Stocktaker.of(snapshot, MODELPLANE_POOL), source, queue)
+        emit(patch, Format.JSON, str)
+        too_many = len(patch["status"]["gpuPools"]) > MOST_POOLS
+        return warn([*snapshot.warnings, *[f"Modelplane accepts only {MOST_POOLS} pools."] * too_many])
+    report = Stocktaker.of(snapshot).report(shapes, source, queue)
+    emit(report, Format(output), capacity_table)
+    return warn(report.warnings)

@@ -1,0 +1,86 @@
+"""How many copies of a pod the nodes would take, one after another."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+
+from stowage.engine import fit
+from stowage.engine.cluster import Cluster
+from stowage.engine.copies import copies, copy_of, is_node_local
+from stowage.engine.dra import DeviceStock
+from stowage.engine.layout import Integers, Mask
+from stowage.model.pod import Hold, Placement, Purpose
+from stowage.model.probe import Variant, Variants
+
+
+def adds_up(cluster: Cluster, stock: DeviceStock, variants: Variants) -> bool:
+    """Whether the count for some nodes is the sum of the counts for each."""
+    return all(is_node_local(cluster, each.pod) and not stock.serves_several_nodes(each.claims) for each in variants)
+
+
+def count(cluster: Cluster, stock: DeviceStock, variants: Variants, among: Mask) -> Integers:
+    """The copies that each node would get, if only those `among` were used. Nothing is left changed."""
+    counts, stock = np.zeros(len(cluster.ledger), np.int64), stock.fork()
+    if not adds_up(cluster, stock, variants):
+        with cluster.trial():
+            for placement in _one_by_one(cluster, stock, variants, among):
+                cluster.add(placement)
+                counts[cluster.ledger.rows[placement.node]] += 1
+        return counts
+    for variant in variants:
+        room = copies(cluster, variant.pod, _meant_for(cluster, variant, among))
+        for row in np.flatnonzero(room).tolist() if variant.claims else ():
+            node, most = cluster.ledger[row], int(room[row])
+            room[row] = next((taken for taken in range(most) if not stock.take(node, variant.claims)), most)
+        counts += room
+    return counts
+
+
+def count_by_part(
+    cluster: Cluster, stock: DeviceStock, variants: Variants, parts: Sequence[Integers]
+) -> tuple[int, list[int]]:
+    """On all nodes, and on each list of rows by itself."""
+    counts = count(cluster, stock, variants, everywhere(cluster))
+    total = int(counts.sum())
+    if not total or len(parts) == 1 or adds_up(cluster, stock, variants):
+        return total, [int(counts[rows].sum()) for rows in parts]
+    return total, [int(count(cluster, stock, variants, only(cluster, rows)).sum()) for rows in parts]
+
+
+def set_aside(cluster: Cluster, stock: DeviceStock, variants: Variants, pods: int, first: int = 0) -> int:
+    """Hold room for up to this many copies, numbered from `first`, and say how many got some."""
+    held = 0
+    for placement in islice(_one_by_one(cluster, stock, variants, everywhere(cluster), first), pods):
+        cluster.hold(Hold(placement, Purpose.PROMISE))
+        held += 1
+    return held
+
+
+def everywhere(cluster: Cluster) -> Mask:
+    return np.ones(len(cluster.ledger), np.bool_)
+
+
+def only(cluster: Cluster, rows: Integers | Sequence[int]) -> Mask:
+    mask = np.zeros(len(cluster.ledger), np.bool_)
+    mask[np.asarray(rows, np.int64)] = True
+    return mask
+
+
+def _one_by_one(
+    cluster: Cluster, stock: DeviceStock, variants: Variants, among: Mask, number: int = 0
+) -> Iterator[Placement]:
+    """The caller enters each placement before it asks for the next. Its devices have been taken already."""
+    for variant in variants:
+        left = _meant_for(cluster, variant, among)
+        while placement := fit.choose(cluster, copy_of(variant.pod, number), left):
+            if variant.claims and not stock.take(cluster.nodes[placement.node], variant.claims):
+                left[cluster.ledger.rows[placement.node]] = False
+            else:
+                number += 1
+                yield placement
+
+
+def _meant_for(cluster: Cluster, variant: Variant, among: Mask) -> Mask:
+    columns = [cluster.ledger.column(resource) for resource in variant.instead_of]
+    return np.asarray(among & ~cluster.ledger.allocatable[:, columns].any(axis=1))

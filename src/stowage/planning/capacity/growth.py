@@ -1,0 +1,135 @@
+"""How many copies of a pod there would be room for once the node groups had grown as far as they may."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import count as numbers
+
+from msgspec.structs import replace
+
+from stowage.engine.cluster import Cluster
+from stowage.engine.copies import without_peers
+from stowage.engine.dra import DeviceStock
+from stowage.model.group import NodeGroup
+from stowage.model.node import NodeState
+from stowage.model.probe import Variants
+from stowage.model.snapshot import Fleet
+from stowage.planning.capacity.counting import adds_up, count, everywhere, only, set_aside
+from stowage.planning.capacity.pools import NodePool
+from stowage.planning.limits import TOLERANCE, caps, may_grow
+from stowage.planning.new_nodes import suppose_ready
+
+# Where copies have to be placed one by one, no more nodes are supposed than Kubernetes supports.
+_MOST_NEW_NODES = 5000
+
+
+class Growth:
+    """It changes the cluster, so use it within a trial. Nodes that are starting are taken to be ready."""
+
+    def __init__(self, cluster: Cluster, stock: DeviceStock, fleet: Fleet, pools: Sequence[NodePool]) -> None:
+        self._cluster, self._stock, self._fleet, self._pools = cluster, stock.fork(), fleet, pools
+        self._groups = [group for group in fleet.groups if group.template]
+        self._serials = numbers()
+        # By group, the rows of the nodes that are not in service today, and how many of those are made up.
+        self._arrivals: dict[str | None, list[int]] = {group.name: [] for group in fleet.groups}
+        self._made_up: Counter[str] = Counter()
+        for name, node in sorted(cluster.nodes.items()):
+            if node.state is NodeState.STARTING and node.group:
+                suppose_ready(cluster, node, name, fleet.daemons)
+                self._stock.suppose(name, node.group)
+                self._arrivals.setdefault(node.group, []).append(cluster.ledger.rows[name])
+
+    def make_room(self, variants: Variants, pods: int, first: int) -> None:
+        """Admitted work that has no room today has first call on the nodes to come."""
+        placed = set_aside(self._cluster, self._stock, variants, pods, first)
+        for group in self._by_preference(self._yields(variants)):
+            while placed < pods and self._nodes_to_add([group])[group.name]:
+                self._arrivals[group.name].append(self._add(group, self._stock))
+                self._made_up[group.name] += 1
+                if not (more := set_aside(self._cluster, self._stock, variants, pods - placed, first + placed)):
+                    break
+                placed += more
+
+    def counts(self, variants: Variants, now: tuple[int, Sequence[int]]) -> list[int | None]:
+        """For the cluster and then each pool, given today's counts. None where growing would add nothing."""
+        yields = self._yields(variants)
+        wanted = self._by_preference(yields)
+        scopes = [(now[0], None, wanted)] + [
+            (today, pool, [group for group in wanted if group in pool.groups])
+            for today, pool in zip(now[1], self._pools, strict=True)
+        ]
+        totals: list[int | None] = []
+        for today, pool, groups in scopes:
+            later = self._count(variants, today, pool, self._nodes_to_add(groups), yields)
+            totals.append(later if later > today else None)
+        return totals
+
+    def whole_nodes(self, pool: NodePool) -> int:
+        """How many more nodes a pool could get, with those that are starting."""
+        idle = (row for row in self._arriving(pool) if not self._cluster.ledger.nodes["occupants"][row])
+        groups = [group for group in self._groups if group in pool.groups]
+        return sum(1 for _ in idle) + sum(self._nodes_to_add(groups).values())
+
+    def _count(
+        self, variants: Variants, today: int, pool: NodePool | None, added: Mapping[str, int], yields: Mapping[str, int]
+    ) -> int:
+        cluster, arriving = self._cluster, self._arriving(pool)
+        if not (arriving or any(added.values())):
+            return today
+        with cluster.trial():
+            stock = self._stock.fork()
+            groups = [group for group in self._groups if added.get(group.name)]
+            # Two of each show whether new nodes would share what a rule counts by, such as a zone.
+            with cluster.trial():
+                for group in groups * 2:
+                    self._add(group, stock)
+                is_sum = adds_up(cluster, stock, variants)
+            if is_sum:
+                soon = int(count(cluster, stock, variants, only(cluster, arriving)).sum()) if arriving else 0
+                return today + soon + sum(nodes * yields[name] for name, nodes in added.items())
+            each = _MOST_NEW_NODES // max(len(groups), 1)
+            new = [self._add(group, stock) for group in groups for _ in range(min(added[group.name], each))]
+            among = only(cluster, [*pool.rows.tolist(), *arriving, *new]) if pool else everywhere(cluster)
+            return int(count(cluster, stock, variants, among).sum())
+
+    def _arriving(self, pool: NodePool | None) -> list[int]:
+        groups: Iterable[str | None] = [group.name for group in pool.groups] if pool else self._arrivals
+        return [row for group in groups for row in self._arrivals[group]]
+
+    def _yields(self, variants: Variants) -> dict[str, int]:
+        """The copies that one new node of each group would take, leaving aside rules about the pods on other nodes."""
+        cluster, stock = self._cluster, self._stock.fork()
+        with cluster.trial():
+            rows = {group.name: self._add(group, stock) for group in self._groups}
+            if adds_up(cluster, stock, variants):
+                counts = count(cluster, stock, variants, only(cluster, list(rows.values())))
+                return {name: int(counts[row]) for name, row in rows.items()}
+            relaxed = tuple(replace(each, pod=without_peers(each.pod)) for each in variants)
+            return {name: int(count(cluster, stock, relaxed, only(cluster, [row]))[row]) for name, row in rows.items()}
+
+    def _by_preference(self, yields: Mapping[str, int]) -> list[NodeGroup]:
+        """The order matters only where a limit on all groups together binds."""
+        useful = (group for group in self._groups if yields[group.name])
+        return sorted(useful, key=lambda group: (-group.priority, -yields[group.name], group.name))
+
+    def _nodes_to_add(self, groups: Iterable[NodeGroup]) -> dict[str, int]:
+        """Those that are on their way, and as many more as each group's max and the limits on all of them allow."""
+        bought = {each.name: max(self._made_up[each.name] - each.upcoming, 0) for each in self._groups}
+        added = {}
+        for group in groups:
+            name, more = group.name, 0
+            if may_grow(self._fleet, group, bought):
+                limits = (cap for cap in caps(self._fleet, bought) if cap.per_node[name])
+                allowed = (math.floor((cap.most - cap.used + TOLERANCE) / cap.per_node[name]) for cap in limits)
+                more = min([group.max - group.size - bought[name], *allowed])
+            bought[name] += more
+            added[name] = more + max(group.upcoming - self._made_up[name], 0)
+        return added
+
+    def _add(self, group: NodeGroup, stock: DeviceStock) -> int:
+        assert group.template
+        # No node can have this name.
+        name = f"{group.name} (new {next(self._serials)})"
+        suppose_ready(self._cluster, group.template, name, self._fleet.daemons)
+        stock.suppose(name, group.name)
+        return self._cluster.ledger.rows[name]

@@ -1,0 +1,188 @@
+"""What each pool of nodes has, uses and has left."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from stowage.engine import fit
+from stowage.engine.cluster import Cluster
+from stowage.engine.copies import usable_cards
+from stowage.engine.dra import DeviceStock
+from stowage.engine.layout import Integers, Mask
+from stowage.model.group import NodeGroup
+from stowage.model.node import PODS, Node, NodeState
+from stowage.model.pod import Purpose
+from stowage.model.value import Value
+
+_MILLI_MIB = 1000 << 20
+
+
+class NodePool(NamedTuple):
+    name: str
+    # Its nodes, in order of name and in whatever state.
+    rows: Integers
+    # The groups whose new nodes would join it.
+    groups: tuple[NodeGroup, ...]
+
+
+class Amounts(Value, frozen=True):
+    total: int
+    used: int
+    promised: int
+    free: int
+
+
+class Cards(Value, frozen=True):
+    """Memory is in MiB. What is `stranded` is a part of what is `free`."""
+
+    total: int = 0
+    idle: int = 0
+    memory: int = 0
+    free: int = 0
+    largest_free: int = 0
+    stranded: int = 0
+
+
+class PoolSummary(Value, frozen=True):
+    """All but `most` and `model` are of the nodes that are ready and not cordoned."""
+
+    name: str
+    ready: int
+    # They have no pods but those of DaemonSets, and no room is held on them.
+    empty: int
+    # They have cards, and all of those are idle.
+    unclaimed: int
+    most: int
+    model: str
+    cards: Cards
+    resources: Mapping[str, Amounts]
+
+
+def pools_of(cluster: Cluster, groups: Sequence[NodeGroup], pool_of: Callable[[Node], str]) -> list[NodePool]:
+    """In order of name. A group with no nodes has its pool too."""
+    rows, growing = defaultdict(list), defaultdict(list)
+    homes: dict[str | None, str] = {}
+    for name, node in sorted(cluster.nodes.items()):
+        rows[pool := pool_of(node)].append(cluster.ledger.rows[name])
+        homes[node.group] = pool
+    for group in groups:
+        # A template may lack the label that the group's real nodes have.
+        fallback = homes.get(group.name, group.name)
+        told = pool_of(replace(group.template, group=fallback)) if group.template else fallback
+        growing[told if told in rows or group.name not in homes else fallback].append(group)
+    return [NodePool(name, np.array(rows[name], np.int64), tuple(growing[name])) for name in sorted({*rows, *growing})]
+
+
+def summarise(cluster: Cluster, pools: Sequence[NodePool], stock: DeviceStock | None = None) -> list[PoolSummary]:
+    ledger = cluster.ledger
+    serving = cluster.attributes.field("state", "cordoned").map(lambda own: own == (NodeState.READY, False), np.bool_)
+    cards, held = _cards_by_node(cluster, stock), _held(cluster)
+    members = Counter(node.group for node in cluster.nodes.values())
+    summaries = []
+    for pool in pools:
+        rows = pool.rows[serving[pool.rows]]
+        total, idle, memory, free, largest, stranded = cards[:, rows]
+        sums = (total.sum(), idle.sum(), memory.sum(), free.sum(), largest.max(initial=0), stranded.sum())
+        summary = PoolSummary(
+            pool.name,
+            ready=len(rows),
+            empty=int((ledger.nodes["occupants"][rows] == 0).sum()),
+            unclaimed=int(((total > 0) & (idle == total)).sum()),
+            most=len(pool.rows) + sum(max(group.max - members[group.name], 0) for group in pool.groups),
+            model=_commonest_model(cluster, pool, stock),
+            cards=Cards(*map(int, sums)),
+            resources=dict(_resources(cluster, pool, rows, held)),
+        )
+        summaries.append(summary)
+    return summaries
+
+
+def memory_by_card(cluster: Cluster) -> tuple[Integers, Integers]:
+    """The MiB free on each card of the ledger, and how much of that is stranded beside the pods that are on it."""
+    cards = cluster.ledger.cards
+    free = np.maximum(cards["memory"] - cards["used_memory"], 0) * _sound(cluster)
+    return free, free * ((cards["tenants"] > 0) & ~_of_some_use(cluster))
+
+
+def _sound(cluster: Cluster) -> Mask:
+    ledger = cluster.ledger
+    present = np.arange(ledger.cards.shape[1]) < ledger.nodes["cards"][:, None]
+    in_service = np.array([kind.healthy and not kind.cordoned for kind in ledger.kinds] or [False])
+    return np.asarray(in_service[ledger.cards["kind"]] & present)
+
+
+def _cards_by_node(cluster: Cluster, stock: DeviceStock | None) -> Integers:
+    """The fields of `Cards`, each with a column for every node."""
+    ledger, (free, stranded) = cluster.ledger, memory_by_card(cluster)
+    idle = _sound(cluster) & (ledger.cards["tenants"] == 0)
+    sums = [each.sum(axis=1) for each in (idle, ledger.cards["memory"], free)]
+    table = np.array([ledger.nodes["cards"], *sums, free.max(axis=1), stranded.sum(axis=1)], np.int64)
+    for node in stock.local if stock else ():
+        # A node that has a device plugin too would have its cards counted twice.
+        if stock and (row := ledger.rows.get(node)) is not None and not table[0, row]:
+            table[:, row] = _published_cards(stock, node)
+    return table
+
+
+def _of_some_use(cluster: Cluster) -> Mask:
+    """The cards that could take one of the shapes that are common here or, if none is known, any pod at all."""
+    cards = cluster.ledger.cards
+    fit.expect(cluster)
+    if demands := {shape.demand for shape in cluster.mix.weights}:
+        return usable_cards(cluster, demands)
+    return np.asarray((cards["tenants"] < cards["shares"]) & (cards["used_cores"] < np.maximum(cards["cores"], 1)))
+
+
+def _published_cards(stock: DeviceStock, node: str) -> tuple[int, ...]:
+    total = idle = memory = free = largest = stranded = 0
+    for index in stock.local[node]:
+        device = stock.inventory.devices[index]
+        if device.gpu:
+            capacity = device.capacities.get(device.memory)
+            left = 0 if device.taints else stock.left(index, device.memory) // _MILLI_MIB
+            total, idle = total + 1, idle + (stock.is_idle(index) and not device.taints)
+            memory += capacity.total // _MILLI_MIB if capacity else 0
+            free, largest = free + left, max(largest, left)
+            stranded += left if capacity and left * _MILLI_MIB < min(capacity.sizes, default=capacity.least) else 0
+    return total, idle, memory, free, largest, stranded
+
+
+def _held(cluster: Cluster) -> Integers:
+    """What each node keeps for pods that may never come, in the ledger's columns."""
+    ledger = cluster.ledger
+    held = np.zeros_like(ledger.free)
+    for hold in cluster.holds.values():
+        if hold.purpose is not Purpose.BIND and (row := ledger.rows.get(hold.placement.node)) is not None:
+            for resource, amount in (*hold.placement.pod.shape.demand.resources, (PODS, 1)):
+                held[row, ledger.columns[resource]] += amount
+    return held
+
+
+def _resources(cluster: Cluster, pool: NodePool, rows: Integers, held: Integers) -> Iterator[tuple[str, Amounts]]:
+    ledger = cluster.ledger
+    expected = {name for group in pool.groups if group.template for name in group.template.allocatable}
+    offered = ledger.allocatable[pool.rows].max(axis=0, initial=0)
+    for name in sorted(expected | {name for name, column in ledger.columns.items() if offered[column]}):
+        if (column := ledger.columns.get(name)) is None:
+            yield name, Amounts(0, 0, 0, 0)
+            continue
+        # Where a node does not offer a resource, a request for it is met by a claim.
+        offering = rows[ledger.allocatable[rows, column] > 0]
+        total, free, promised = (each[offering, column] for each in (ledger.allocatable, ledger.free, held))
+        # Summed as Python's integers, since the bytes of thousands of nodes may not fit in 64 bits.
+        amounts = (total, total - free - promised, promised, np.maximum(free, 0))
+        yield name, Amounts(*(sum(each.tolist()) for each in amounts))
+
+
+def _commonest_model(cluster: Cluster, pool: NodePool, stock: DeviceStock | None) -> str:
+    nodes = [cluster.ledger[row] for row in pool.rows.tolist()]
+    models = Counter(node.devices[0].model for node in nodes if node.devices)
+    if stock and not models:
+        published = (stock.inventory.devices[at] for node in nodes for at in stock.local.get(node.name, ()))
+        models.update(device.model for device in published if device.gpu)
+    if not models:
+        models.update(card.model for group in pool.groups if group.template for card in group.template.devices)
+    return min(models, key=lambda model: (not model, -models[model], model), default="")

@@ -1,0 +1,74 @@
+"""The default source: no queue, and so no limit but the quotas on the pod's namespace."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from stowage.engine.card_use import CardUse, peak_use, use_of
+from stowage.engine.tenancy import Tenancy
+from stowage.formats.queues import PRIORITY_CLASSES, resource_quota
+from stowage.formats.queues.amounts import amount_of
+from stowage.model.errors import InputError
+from stowage.queues.source import Admission, CapacitySource, Probe, QueueView, tightest
+
+
+class Kube(CapacitySource):
+    reads = (resource_quota.KIND, PRIORITY_CLASSES)
+
+    def __init__(self, view: QueueView) -> None:
+        if view.queue:
+            raise InputError(f"--queue {view.queue}: the source kube has no queues.", "name the queue's --source too.")
+        self._snapshot, shelf = view.snapshot, view.snapshot.shelf
+        # Nodes and pods are all that some accounts may read, and they should still get an answer.
+        is_readable = resource_quota.KIND in shelf.kinds and resource_quota.KIND not in shelf.gaps
+        self._quotas = shelf.decoded(resource_quota.KIND, resource_quota.ResourceQuota) if is_readable else []
+        self._requested: dict[str, Counter[str]] = {}
+        self._on_cards: dict[str, CardUse] = {}
+
+    def admit(self, probe: Probe) -> Admission:
+        return tightest([*self._by_resource_quotas(probe), *self._by_card_quota(probe)])
+
+    def _by_resource_quotas(self, probe: Probe) -> Iterator[Admission]:
+        quotas = [each for each in self._quotas if each.metadata.namespace == probe.namespace]
+        charges = resource_quota.charges_of(probe.template, probe.requests, probe.devices) if quotas else {}
+        for quota in (each for each in quotas if each.covers(probe.template, charges)):
+            for key, hard in quota.spec.hard.items():
+                if charges.get(key):
+                    resource, stated = resource_quota.resource_of(key), quota.status.used.get(key)
+                    used = self._used(probe.namespace)[key] if stated is None else amount_of(resource, stated)
+                    pods = max(amount_of(resource, hard) - used, 0) // charges[key]
+                    yield Admission(pods, f"ResourceQuota {quota.metadata.key} limits {key}.")
+
+    def _used(self, namespace: str) -> Counter[str]:
+        """For a quota that has no status, as one that is written by hand."""
+        if namespace not in self._requested:
+            used = self._requested.setdefault(namespace, Counter())
+            for pod in (*(each.pod for each in self._snapshot.running), *self._snapshot.pending):
+                if pod.namespace == namespace:
+                    used.update(resource_quota.request_charges(dict(pod.shape.demand.resources)))
+        return self._requested[namespace]
+
+    def _by_card_quota(self, probe: Probe) -> Iterator[Admission]:
+        """Kubernetes does not keep this account, so it is summed from the cards that pods were given."""
+        if not (quota := self._snapshot.surroundings.quotas.get(probe.namespace)):
+            return
+        if (used := self._on_cards.get(probe.namespace)) is None:
+            used = CardUse()
+            for placement in self._snapshot.running:
+                if placement.pod.namespace == probe.namespace:
+                    used = used.plus(use_of(Tenancy(placement)))
+            self._on_cards[probe.namespace] = used
+        card = max(probe.card_sizes_mib, default=0)
+        asked = peak_use(
+            (
+                CardUse().plus(CardUse(each.memory_mib + card * each.memory_percent // 100, each.cores), each.count),
+                each.transient,
+            )
+            for each in probe.pod.shape.demand.devices
+        )
+        for part, amount, held, limit in zip(
+            ("memory", "cores"), asked, used, (quota.memory_mib, quota.cores), strict=True
+        ):
+            if amount and limit is not None:
+                yield Admission(
+                    max(limit - held, 0) // amount, f"Namespace {probe.namespace} has a quota of card {part}."
+                )

@@ -1,0 +1,164 @@
+"""What one of Kueue's LocalQueues would admit."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from stowage.formats.objects.constraints import label_selector
+from stowage.formats.queues import kueue
+from stowage.formats.queues.amounts import amount_of
+from stowage.formats.queues.kueue import FlavorSpec, Queue, ResourceFlavor, ResourceGroup, Workload
+from stowage.model.errors import ClusterError, InputError
+from stowage.model.node import PODS
+from stowage.model.selectors import Taint, Toleration, matches, tolerated
+from stowage.queues.cohorts import Account, Tree, ancestry
+from stowage.queues.kueue_workloads import awaiting_nodes, reserved_by
+from stowage.queues.source import Admission, CapacitySource, Probe, QueueView, named, tightest
+
+# A cohort and a queue may have the same name.
+_Member = tuple[str, str]
+
+
+class Kueue(CapacitySource):
+    reads = kueue.KINDS
+
+    def __init__(self, view: QueueView) -> None:
+        self._namespace, _, name = view.queue.partition("/")
+        if not (self._namespace and name):
+            raise InputError("--queue: Kueue needs a LocalQueue.", "write it as --queue NAMESPACE/NAME.")
+        self._snapshot, self._settings = view.snapshot, view.settings(kueue.Settings)
+        shelf = view.snapshot.shelf
+        self._local_queues = {each.metadata.key: each for each in shelf.decoded(kueue.LOCAL_QUEUES, Queue)}
+        self._local = named("LocalQueue", view.queue, self._local_queues)
+        queues = {each.metadata.name: each for each in shelf.decoded(kueue.CLUSTER_QUEUES, Queue)}
+        self._queue = named("ClusterQueue", self._local.spec.cluster_queue, queues)
+        self._flavors = {each.metadata.name: each.spec for each in shelf.decoded(kueue.FLAVORS, ResourceFlavor)}
+        self._workloads = shelf.decoded(kueue.WORKLOADS, Workload)
+        members = {("queue", name): queue for name, queue in queues.items()}
+        members |= {("cohort", each.metadata.name): each for each in shelf.decoded(kueue.COHORTS, Queue, optional=True)}
+        parents = {member: ("cohort", each.spec.above) for member, each in members.items() if each.spec.above}
+        line = ancestry(("queue", self._queue.metadata.name), parents)
+        self._closed_because = self._why_closed() if line else "Its cohorts form a cycle."
+        self._headroom = self._headrooms(Tree(line, parents), members) if line else {}
+
+    def admit(self, probe: Probe) -> Admission:
+        """A workload's pods are admitted together, and take one flavor in each group of resources."""
+        if why := self._closed_because or self._why_blocked(probe):
+            return Admission(0, why)
+        if unmapped := [each for each in probe.devices if not self._settings.resource_of(each)]:
+            return Admission(0, f"DeviceClass {unmapped[0]} is not in capacity.sources.kueue.deviceClassMappings.")
+        groups, charges = self._queue.spec.resource_groups, self._settings.charges(probe.requests, probe.devices)
+        covered = {resource for group in groups for resource in group.covered_resources}
+        uncovered = sorted(name for name, amount in charges.items() if amount and name not in covered)
+        if uncovered and self._settings.quota_check_strategy != "IgnoreUndeclared":
+            return Admission(0, f"ClusterQueue {self._queue.metadata.name} has no quota for {uncovered[0]}.")
+        charges[PODS] = 1
+        used = (group for group in groups if not charges.keys().isdisjoint(group.covered_resources))
+        return tightest(self._admit_to(group, charges, probe) for group in used)
+
+    def promised(self) -> Iterator[tuple[Mapping[str, Any], int]]:
+        with_room = (*self._snapshot.running, *(hold.placement for hold in self._snapshot.holds))
+        return awaiting_nodes(self._workloads, self._flavors, with_room)
+
+    def _admit_to(self, group: ResourceGroup, charges: Counter[str], probe: Probe) -> Admission:
+        queue, asked = self._queue.metadata.name, [each for each in group.covered_resources if charges[each]]
+        flavors = [each.name for each in group.flavors if self._suits(self._flavors[each.name], probe)]
+        if not flavors:
+            return Admission(0, f"No flavor of ClusterQueue {queue} suits the pod.")
+        if not asked:
+            return Admission(None)
+        limits = [
+            min((self._headroom.get((flavor, each), 0) // (charges[each] * probe.together), each) for each in asked)
+            for flavor in flavors
+        ]
+        scarce = " and ".join(
+            f"{resource} of flavor {name}" for name, (_, resource) in zip(flavors, limits, strict=True)
+        )
+        return Admission(probe.together * sum(sets for sets, _ in limits), f"ClusterQueue {queue} limits {scarce}.")
+
+    def _suits(self, flavor: FlavorSpec, probe: Probe) -> bool:
+        constraints, labels = probe.pod.shape.constraints, flavor.node_labels
+        given = (Toleration(t.key, None if t.operator == "Exists" else t.value, t.effect) for t in flavor.tolerations)
+        tolerations = (*constraints.tolerations, *given)
+        taints = (Taint(each.key, each.value, each.effect) for each in flavor.node_taints)
+        return (
+            all(taint.effect == "PreferNoSchedule" or tolerated(taint, tolerations) for taint in taints)
+            # Kueue ignores what the pod says of labels that the flavor does not set.
+            and any(matches(tuple(each for each in term if each.key in labels), labels) for term in constraints.nodes)
+            and bool(flavor.topology_name) == self._uses_topology(probe)
+            and (probe.nodes is None or any(labels.items() <= node.items() for node in probe.nodes))
+        )
+
+    def _uses_topology(self, probe: Probe) -> bool:
+        annotations = (probe.template.get("metadata") or {}).get("annotations") or {}
+        is_implied = all(self._flavors[name].topology_name for name in self._flavor_names())
+        return is_implied or not kueue.TOPOLOGY_REQUESTS.isdisjoint(annotations)
+
+    def _flavor_names(self) -> list[str]:
+        return [flavor.name for group in self._queue.spec.resource_groups for flavor in group.flavors]
+
+    def _why_closed(self) -> str:
+        queue, local = self._queue, self._local
+        name, active = f"ClusterQueue {queue.metadata.name}", queue.status.condition("Active")
+        missing = [flavor for flavor in self._flavor_names() if flavor not in self._flavors]
+        if local.spec.stopped:
+            return f"LocalQueue {local.metadata.key} is stopped ({local.spec.stop_policy})."
+        if queue.spec.stopped:
+            return f"{name} is stopped ({queue.spec.stop_policy})."
+        if queue.metadata.deletion_timestamp:
+            return f"{name} is being deleted."
+        if missing and active.status == "True" and not self._flavors:
+            raise ClusterError(f"{name} is active, but no ResourceFlavor is listed.")
+        if missing:
+            return f"{name} names the ResourceFlavor {missing[0]}, which does not exist."
+        # A queue that is written by hand has no status, and is judged by its spec alone.
+        if active.status != "True" and (active.status or queue.metadata.uid):
+            return f"{name} is not active: {active.message.rstrip('.') or 'Kueue has not reported on it'}."
+        return "" if self._accepts(self._namespace) else f"{name} does not select the namespace {self._namespace}."
+
+    def _accepts(self, namespace: str) -> bool:
+        labels = {"kubernetes.io/metadata.name": namespace, **self._snapshot.surroundings.namespaces.get(namespace, {})}
+        return matches(label_selector(self._queue.spec.namespace_selector), labels)
+
+    def _why_blocked(self, probe: Probe) -> str:
+        """In strict order only a higher priority passes what waits, unless that is from a namespace not selected."""
+        queue = self._queue
+        if queue.spec.queueing_strategy != "StrictFIFO":
+            return ""
+        feeders = {
+            key: each for key, each in self._local_queues.items() if each.spec.cluster_queue == queue.metadata.name
+        }
+        waiting = [
+            each
+            for each in self._workloads
+            if each.waits
+            and (local := feeders.get(f"{each.metadata.namespace}/{each.spec.queue_name}"))
+            and not local.spec.stopped
+        ]
+        priority = float("-inf") if kueue.PRIORITY_CLASS in {*probe.labels, *probe.pod.labels} else probe.pod.priority
+        ahead = any(each.spec.priority >= priority and self._accepts(each.metadata.namespace) for each in waiting)
+        is_blocked = queue.status.pending_workloads > len(waiting) or ahead
+        return f"ClusterQueue {queue.metadata.name} is StrictFIFO, and other work is waiting." if is_blocked else ""
+
+    def _headrooms(self, tree: Tree[_Member], members: Mapping[_Member, Queue]) -> dict[tuple[str, str], int]:
+        """A queue that is stopped or inactive still lends what it does not use."""
+        accounts: defaultdict[tuple[str, str], dict[_Member, Account]] = defaultdict(dict)
+        reserved = reserved_by(self._workloads)
+        for member in filter(members.__contains__, tree.members):
+            # A queue's status leaves out what it still holds of a flavor that it no longer lists.
+            used = dict(reserved[member[1]]) if member[0] == "queue" else {}
+            for flavor in members[member].status.flavors_reservation:
+                used |= {(flavor.name, each.name): amount_of(each.name, each.total) for each in flavor.resources}
+            for pair, amount in used.items():
+                accounts[pair][member] = Account(used=amount)
+            for pair, quota in _quotas(members[member]):
+                limits = (quota.borrowing_limit, quota.lending_limit)
+                borrowing, lending = (None if each is None else amount_of(quota.name, each) for each in limits)
+                nominal = amount_of(quota.name, quota.nominal_quota)
+                accounts[pair][member] = Account(nominal, borrowing, lending, used.get(pair, 0))
+        return {pair: tree.headroom(accounts[pair]) for pair, _ in _quotas(self._queue)}
+
+
+def _quotas(owner: Queue) -> Iterator[tuple[tuple[str, str], kueue.ResourceQuota]]:
+    flavors = (flavor for group in owner.spec.resource_groups for flavor in group.flavors)
+    return (((flavor.name, quota.name), quota) for flavor in flavors for quota in flavor.resources)

@@ -1,0 +1,1 @@
+"""The capacity report: its public shape, how it is put together, and the forms in which it is printed."""
