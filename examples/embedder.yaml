@@ -1,4 +1,4 @@
-# Nine pods that each take a third of a T4.
+# Nine pods that each take a third of a T4, and only sleep.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -12,9 +12,12 @@ spec:
       labels: {app: embedder}
     spec:
       schedulerName: stowage
+      tolerations:
+        - {key: sku, value: gpu}
       containers:
         - name: main
-          image: example.com/embedder
+          image: ubuntu:24.04
+          command: [sleep, infinity]
           resources:
             requests: {cpu: 500m, memory: 2Gi}
             limits:

@@ -11,16 +11,31 @@ cluster:
   - {group: policy, resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {group: apps, resources: [daemonsets], verbs: [list, watch]}
   - {group: scheduling.k8s.io, resources: [priorityclasses], verbs: [list, watch]}
+  - {group: scheduling.sigs.k8s.io, resources: [podgroups, elasticquotas], verbs: [list, watch]}
+  - {group: scheduling.x-k8s.io, resources: [podgroups], verbs: [list, watch]}
+  - {group: scheduling.koordinator.sh, resources: [reservations, clusternetworktopologies], verbs: [list, watch]}
   - {group: events.k8s.io, resources: [events], verbs: [create]}
   - {group: coordination.k8s.io, resources: [leases], verbs: [create], own: true}
   - {group: coordination.k8s.io, resources: [leases], verbs: [get, patch], own: true, names: [stowage]}
   - {resources: [configmaps], verbs: [create], own: true}
   - {resources: [configmaps], verbs: [get, update], own: true, names: [stowage-state]}
 
+# With scheduler.load, or a rebalancer that cools nodes.
+usage:
+  - {group: slo.koordinator.sh, resources: [nodemetrics], verbs: [list, watch]}
+  - {group: metrics.k8s.io, resources: [nodes, pods], verbs: [list]}
+
 scheduler:
   - {resources: [pods], verbs: [get, patch, delete]}
   - {resources: [pods/binding], verbs: [create]}
   - {resources: [pods/status, nodes, persistentvolumes, persistentvolumeclaims], verbs: [patch]}
+  - {group: scheduling.sigs.k8s.io, resources: [podgroups, elasticquotas], verbs: [patch]}
+  - {group: scheduling.x-k8s.io, resources: [podgroups/status], verbs: [patch]}
+  - {group: scheduling.koordinator.sh, resources: [reservations], verbs: [patch, delete]}
+  - {group: scheduling.koordinator.sh, resources: [scheduleexplanations], verbs: [list, watch]}
+  - group: scheduling.koordinator.sh
+    resources: [reservations/status, clusternetworktopologies/status, scheduleexplanations/status]
+    verbs: [patch]
 
 # The scheduler, when it serves the pods of HAMi's.
 takeover:
@@ -48,5 +63,23 @@ webhook:
   - {resources: [secrets], verbs: [get, patch], own: true, names: [stowage-webhook]}
   - group: admissionregistration.k8s.io
     resources: [mutatingwebhookconfigurations]
+    verbs: [get, patch]
+    names: [stowage]
+  - {resources: [pods], verbs: [list]}
+  - {group: scheduling.sigs.k8s.io, resources: [elasticquotas], verbs: [list]}
+
+colocation:
+  - {group: slo.koordinator.sh, resources: [nodemetrics], verbs: [list, watch]}
+  - {group: config.koordinator.sh, resources: [clustercolocationprofiles], verbs: [list, watch]}
+  - {resources: [configmaps], verbs: [list, watch], names: [slo-controller-config]}
+  - {resources: [nodes/status], verbs: [patch]}
+  - {resources: [pods], verbs: [get, patch]}
+  - {resources: [namespaces], verbs: [get]}
+
+webhook+colocation:
+  - {resources: [configmaps], verbs: [list, watch], names: [pod-enhanced-validator-config]}
+  - {group: scheduling.k8s.io, resources: [priorityclasses], verbs: [get]}
+  - group: admissionregistration.k8s.io
+    resources: [validatingwebhookconfigurations]
     verbs: [get, patch]
     names: [stowage]

@@ -17,8 +17,8 @@ components: []
 # A trial: one replica that logs what it would do, with an account that can only read.
 dryRun: false
 
-# Kinds of custom resource to define where the cluster lacks them, or [all]. The capacity component brings its own.
-# A definition that someone else has written is never changed, and none is ever deleted.
+# Kinds of custom resource to define where the cluster lacks them, or [all]. Capacity, colocation and the agent bring
+# theirs. A definition that someone else has written is never changed, and none is ever deleted.
 crds: []
 
 webhook:
@@ -50,7 +50,9 @@ monitoring:
   alerts: false
   # A ConfigMap that Grafana's sidecar loads.
   dashboard: false
-  # For all three, as in {release: kube-prometheus-stack}.
+  # Which of HAMi's series to scrape as well: current, legacy for the names before v2.9 too, or none.
+  hamiMetrics: current
+  # For all three objects, as in {release: kube-prometheus-stack}.
   labels: {}
 
 replicas: 2
@@ -71,4 +73,16 @@ volumes: []
 volumeMounts: []
 
 agent:
+  # A privileged DaemonSet that reports each node's usage and devices, and protects pods from best-effort ones.
   enabled: false
+  # Lets it evict best-effort pods when a node runs short of memory or CPU.
+  evict: false
+  # One that gives it the NVIDIA driver, where that is not the default runtime.
+  runtimeClassName: ""
+  kubeletDirectory: /var/lib/kubelet
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 256Mi}
+  nodeSelector: {}
+  tolerations:
+    - {operator: Exists}

@@ -12,7 +12,6 @@ from urllib.parse import urlsplit
 import pytest
 import pytest_asyncio
 import yaml
-from kubernetes_asyncio.config import incluster_config
 
 from stowage.formats.objects.wire import timestamp
 from stowage.kube import credentials
@@ -204,8 +203,10 @@ async def test_in_a_pod_the_service_account_token_is_used_and_followed(
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", server.hostname)
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(server.port))
-    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(token))
-    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(cluster.authority))
+    monkeypatch.setattr(credentials, "_SERVICE_ACCOUNT", tmp_path)
+    (tmp_path / "ca.crt").symlink_to(cluster.authority)
+    with pytest.raises(InputError, match="mount the service account's token"):
+        await Api().__aenter__()
     token.write_text(cluster.tokens["alice"])
 
     async with Api() as api:

@@ -35,7 +35,7 @@ labels:
 {{/* As JSON: the components that run, and the parts of permissions.yaml that they call for. */}}
 {{- define "stowage.enabled" -}}
 {{- $config := include "stowage.config" . | fromYaml }}
-{{- with $config.Error }}{{ fail (printf "config is not a YAML mapping: %s" .) }}{{ end }}
+{{- with $config.Error }}{{ fail (printf "config is not a YAML mapping. Give a file with --set-file config=FILE. (%s)" .) }}{{ end }}
 {{- $provider := get ($config.cloud | default dict) "provider" }}
 {{- $names := get ($config.scheduler | default dict) "names" | default list }}
 {{- $components := .Values.components | default (empty $provider | ternary (list "scheduler") (list "scheduler" "autoscaler")) }}
@@ -43,9 +43,19 @@ labels:
 {{- fail "The autoscaler needs a cloud. Set cloud.provider in config." }}
 {{- end }}
 {{- $parts := $components }}
-{{- if without $components "webhook" }}{{ $parts = append $parts "cluster" }}{{ end }}
+{{- if without $components "webhook" }}
+  {{- $parts = append $parts "cluster" }}
+  {{- $load := get ($config.scheduler | default dict) "load" }}
+  {{- $weighsLoad := and (kindIs "map" $load) (ne (toString (get ($load | default dict) "enabled")) "false") }}
+  {{- if or $weighsLoad (contains "\"cool\":" (toJson $config.rebalancer)) }}{{ $parts = append $parts "usage" }}{{ end }}
+{{- end }}
+{{- if and (has "webhook" $components) (has "colocation" $components) }}{{ $parts = append $parts "webhook+colocation" }}{{ end }}
 {{- if and (has "scheduler" $components) (has "hami-scheduler" $names) }}{{ $parts = append $parts "takeover" }}{{ end }}
-{{- if has "autoscaler" $components }}{{ $parts = append $parts (printf "cloud/%s" $provider) }}{{ end }}
+{{- if has "autoscaler" $components }}
+  {{- /* A management cluster that is another has its own account. */}}
+  {{- $elsewhere := get (get $config.cloud $provider | default dict) "kubeconfig" }}
+  {{- if not $elsewhere }}{{ $parts = append $parts (printf "cloud/%s" $provider) }}{{ end }}
+{{- end }}
 {{- dict "components" $components "parts" $parts "webhook" (and (has "webhook" $components) (not .Values.dryRun)) | toJson }}
 {{- end }}
 

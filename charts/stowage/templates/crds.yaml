@@ -1,8 +1,9 @@
 {{- /* Not in crds/, whose files Helm installs whether or not they are wanted. */}}
 {{- $wanted := .Values.crds }}
-{{- if has "capacity" (include "stowage.enabled" . | fromJson).components }}
-  {{- $wanted = append $wanted "CapacityReport" }}
-{{- end }}
+{{- $components := (include "stowage.enabled" . | fromJson).components }}
+{{- if has "capacity" $components }}{{ $wanted = append $wanted "CapacityReport" }}{{ end }}
+{{- if has "colocation" $components }}{{ $wanted = concat $wanted (list "NodeMetric" "ClusterColocationProfile") }}{{ end }}
+{{- if .Values.agent.enabled }}{{ $wanted = concat $wanted (list "NodeMetric" "Device" "NodeResourceTopology") }}{{ end }}
 {{- $known := list "all" }}
 {{- range $path, $_ := .Files.Glob "definitions/*.yaml" }}
   {{- $crd := $.Files.Get $path | fromYaml }}

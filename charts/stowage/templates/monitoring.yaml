@@ -13,7 +13,11 @@ spec:
     matchLabels: {app.kubernetes.io/name: stowage}
   endpoints:
     # A series' namespace and pod are those that it is about, not ours.
-    - {port: http, honorLabels: true}
+    - port: http
+      honorLabels: true
+      {{- if ne .Values.monitoring.hamiMetrics "current" }}
+      params: {hami: [{{ .Values.monitoring.hamiMetrics }}]}
+      {{- end }}
 {{- end }}
 {{- if .Values.monitoring.alerts }}
 ---

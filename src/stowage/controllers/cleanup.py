@@ -86,6 +86,10 @@ async def _clean_up(
     report = Cleanup(dry_run=isinstance(api, Rehearsal))
     # The webhook goes first, since with the policy Fail it is keeping pods from being created.
     for name, path in (
+        (
+            f"ValidatingWebhookConfiguration {registration.NAME}",
+            f"{registration.VALIDATING_CONFIGURATIONS}/{registration.NAME}",
+        ),
         (f"MutatingWebhookConfiguration {registration.NAME}", f"{registration.CONFIGURATIONS}/{registration.NAME}"),
         (f"Secret {namespace}/{keyring.SECRET}", f"{keyring.secrets_of(namespace)}/{keyring.SECRET}"),
     ):

@@ -10,7 +10,8 @@ from stowage.formats.status import STATUS_NAME
 from stowage.kube.lease import LEASE_NAME
 from stowage.model.value import Value
 
-READING = ("get", "list", "watch")
+_READING = ("get", "list", "watch")
+_ADMISSION, _KOORDINATOR = "admissionregistration.k8s.io", "scheduling.koordinator.sh"
 
 
 class Permission(Value, frozen=True, order=True):
@@ -57,6 +58,11 @@ _COMPONENTS = {
         _may("get patch delete", "pods")
         | _may("create", "pods/binding")
         | _may("patch", "pods/status nodes persistentvolumes persistentvolumeclaims")
+        | _may("patch", "podgroups elasticquotas", "scheduling.sigs.k8s.io")
+        | _may("patch", "podgroups/status", "scheduling.x-k8s.io")
+        | _may("patch delete", "reservations", _KOORDINATOR)
+        | _may("list watch", "scheduleexplanations", _KOORDINATOR)
+        | _may("patch", "reservations/status clusternetworktopologies/status scheduleexplanations/status", _KOORDINATOR)
     ),
     "autoscaler": (
         _may("get patch", "nodes")
@@ -69,9 +75,25 @@ _COMPONENTS = {
     "webhook": (
         _may("get", "nodes")
         | _keeps("get patch", "secrets", keyring.SECRET)
-        | _may("get patch", "mutatingwebhookconfigurations", "admissionregistration.k8s.io", name=registration.NAME)
+        | _may("get patch", "mutatingwebhookconfigurations", _ADMISSION, name=registration.NAME)
+        | _may("list", "pods")
+        | _may("list", "elasticquotas", "scheduling.sigs.k8s.io")
+    ),
+    "colocation": (
+        _may("list watch", "nodemetrics", "slo.koordinator.sh")
+        | _may("list watch", "clustercolocationprofiles", "config.koordinator.sh")
+        | _may("list watch", "configmaps", name="slo-controller-config")
+        | _may("patch", "nodes/status")
+        | _may("get patch", "pods")
+        | _may("get", "namespaces")
     ),
 }
+_COLOCATION_WEBHOOK = (
+    _may("get patch", "validatingwebhookconfigurations", _ADMISSION, name=registration.NAME)
+    | _may("list watch", "configmaps", name="pod-enhanced-validator-config")
+    | _may("get", "priorityclasses", "scheduling.k8s.io")
+)
+_USAGE = _may("list watch", "nodemetrics", "slo.koordinator.sh") | _may("list", "nodes pods", "metrics.k8s.io")
 _CLOUDS = {
     "clusterapi": (
         _may("get", "clusters machinedeployments", "cluster.x-k8s.io")
@@ -81,17 +103,21 @@ _CLOUDS = {
     "sandbox": _may("get", "configmaps", name="stowage-sandbox"),
 }
 # Where nobody has made the webhook's registration beforehand, as the chart does.
-TO_REGISTER = Permission("admissionregistration.k8s.io", "mutatingwebhookconfigurations", "create")
+TO_REGISTER = Permission(_ADMISSION, "mutatingwebhookconfigurations", "create")
 
 
 def needed(components: Collection[str], config: Config, *, dry_run: bool = False) -> set[Permission]:
-    return {each for part in _parts(components, config) for each in part if each.verb in READING or not dry_run}
+    return {each for part in _parts(components, config) for each in part if each.verb in _READING or not dry_run}
 
 
 def _parts(components: Collection[str], config: Config) -> Iterator[set[Permission]]:
     yield from (_COMPONENTS[name] for name in components)
     if set(components) - {"webhook"}:
         yield _CLUSTER
+        if config.reads_usage:
+            yield _USAGE
+    if {"webhook", "colocation"} <= set(components):
+        yield _COLOCATION_WEBHOOK
     if "scheduler" in components and hami.SCHEDULER_NAME in config.scheduler.names:
         yield _TAKEOVER
     # A management cluster that is another has its own account.

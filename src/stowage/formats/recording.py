@@ -60,6 +60,7 @@ class _Pool(Wire, frozen=True, omit_defaults=True):
 class _Versioned(Wire, frozen=True):
     api_version: str = API_VERSION
     kind: str = KIND
+    metadata: wire.Reference = wire.Reference("snapshot")
     version: int = VERSION
 
 

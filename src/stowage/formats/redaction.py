@@ -1,13 +1,15 @@
 """Cut an object down to what `plan` reads. Everything here is a list of what may stay, never of what must go."""
 
+from collections.abc import Iterator
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import inspect
 
+from stowage.formats import usage
 from stowage.formats.objects import wire
-from stowage.formats.objects.background import KINDS
+from stowage.formats.objects.background import KINDS, Kind
 from stowage.formats.objects.workloads import WHAT_IF_KINDS, Workload
 
 # Annotations are free text, and some hold a whole manifest. So only those of schedulers and device plugins stay.
@@ -36,35 +38,47 @@ _KEYS = frozenset(
 )
 
 
+class Reader(NamedTuple):
+    api_version: str
+    type: type[wire.Named]
+
+
+def _version_of(kind: Kind) -> str:
+    return "/".join(kind.path.split("/")[2:-1])
+
+
+def _readers() -> Iterator[tuple[str, Reader]]:
+    yield "Pod", Reader("v1", wire.Pod)
+    yield "Node", Reader("v1", wire.Node)
+    for kind in WHAT_IF_KINDS:
+        yield kind, Reader("batch/v1" if kind == "Job" else "apps/v1", Workload)
+    for name, known in KINDS.items():
+        yield name.partition(".")[0], Reader(_version_of(known), known.type)
+    for (api_version, kind), type_ in usage.TYPES.items():
+        yield kind, Reader(api_version, type_)
+
+
+# By group and kind.
+READERS = {(reader.api_version.rpartition("/")[0], kind): reader for kind, reader in _readers()}
+_shape = cache(inspect.type_info)
+
+
 def redact(kind: str, api_version: str, json: wire.Json) -> dict[str, Any] | None:
     """None for an object that `plan` does not read at all."""
-    if not (found := _kind(kind, api_version)):
+    if kind in KINDS and api_version == "v1":  # As a cluster is surveyed.
+        kind, api_version = kind.partition(".")[0], _version_of(KINDS[kind])
+    if not (reader := READERS.get((api_version.rpartition("/")[0], kind))):
         return None
-    kind, api_version, shape = found
-    kept = _project(msgspec.json.decode(json), shape)
+    kept = _project(msgspec.json.decode(json), _shape(reader.type))
     # A workload that exists has its pods already.
-    if kind in WHAT_IF_KINDS and kept.get("metadata", {}).get("uid"):
+    if kind in WHAT_IF_KINDS and (kept.get("metadata") or {}).get("uid"):
         return None
-    return {"apiVersion": api_version, "kind": kind, **kept}
+    return {"apiVersion": reader.api_version, "kind": kind, **kept}
 
 
 def keeps_annotation(key: str) -> bool:
     domain = key.rpartition("/")[0]
     return key in _KEYS or any(domain == each or domain.endswith(f".{each}") for each in _DOMAINS)
-
-
-@cache
-def _kind(kind: str, api_version: str) -> tuple[str, str, inspect.Type] | None:
-    group = api_version.rpartition("/")[0]
-    if kind in ("Pod", "Node") and not group:
-        return kind, "v1", inspect.type_info(wire.Pod if kind == "Pod" else wire.Node)
-    if kind in WHAT_IF_KINDS and group in ("", "apps", "batch"):
-        return kind, api_version, inspect.type_info(Workload)
-    if known := KINDS.get(f"{kind}.{group}") or KINDS.get(kind):
-        own_version = "/".join(known.path.split("/")[2:-1])
-        if group in ("", own_version.rpartition("/")[0]):
-            return kind.partition(".")[0], own_version, inspect.type_info(known.type)
-    return None
 
 
 def _project(value: Any, shape: inspect.Type) -> Any:

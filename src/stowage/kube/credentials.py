@@ -16,6 +16,7 @@ log = structlog.get_logger()
 
 # Service account tokens rotate on disk, and an exec plug-in should not run once a request.
 _TOKEN_MAX_AGE = 60.0
+_SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
 @dataclass(frozen=True)
@@ -70,10 +71,6 @@ class Credentials:
         return left if 0 < left < _TOKEN_MAX_AGE else _TOKEN_MAX_AGE
 
     async def _load(self) -> Endpoint:
-        # Imported here because it takes most of a second.
-        from kubernetes_asyncio import client, config
-
-        found = client.Configuration()
         has_kubeconfig = any(map(_is_file, self._paths.split(os.pathsep)))
         if not has_kubeconfig and (self._named or "KUBERNETES_SERVICE_HOST" not in os.environ):
             raise InputError(
@@ -81,39 +78,56 @@ class Credentials:
                 "name one with --kubeconfig or KUBECONFIG. `stowage plan -f FILE` needs no cluster.",
             )
         try:
-            if not has_kubeconfig:
-                config.load_incluster_config(found, try_refresh_token=False)
-            elif self._loader is not None:
-                await self._loader.load_and_set(found)
-            else:
-                self._loader = await config.load_kube_config(self._paths, self._context, found, persist_config=False)
-                # `kubectl config use-context` must not move a running Stowage to another cluster.
-                self._context = self._loader.current_context["name"]
-            return Endpoint(
-                url=str(found.host),
-                tls=self._tls_context(found),
-                server_name=found.tls_server_name,
-                proxy=found.proxy,
-                authorization=found.api_key.get("BearerToken", "").strip() or None,
-            )
+            return await self._from_kubeconfig() if has_kubeconfig else self._from_service_account()
         except Exception as error:  # The loader has no one error type, and runs the user's plug-ins.
-            first_use = not self._fresh_until
-            raise (InputError if first_use else ClusterError)(
-                f"{self._paths}: the credentials cannot be loaded: {' '.join(str(error).split())}",
-                "check that `kubectl get nodes` works with the same kubeconfig and context.",
-            ) from error
+            why = f"the credentials cannot be loaded: {' '.join(str(error).split())}"
+            failure = ClusterError if self._fresh_until else InputError
+            if not has_kubeconfig:
+                raise failure(f"{_SERVICE_ACCOUNT}: {why}", "mount the service account's token in this pod.") from error
+            hint = "check that `kubectl get nodes` works with the same kubeconfig and context."
+            raise failure(f"{self._paths}: {why}", hint) from error
 
-    def _tls_context(self, found: Any) -> ssl.SSLContext:
+    async def _from_kubeconfig(self) -> Endpoint:
+        # Imported here because it takes most of a second and 35 MiB, which a pod on every node should not pay.
+        from kubernetes_asyncio import client, config
+
+        found = client.Configuration()
+        if self._loader is not None:
+            await self._loader.load_and_set(found)
+        else:
+            self._loader = await config.load_kube_config(self._paths, self._context, found, persist_config=False)
+            # `kubectl config use-context` must not move a running Stowage to another cluster.
+            self._context = self._loader.current_context["name"]
+        return Endpoint(
+            url=str(found.host),
+            tls=self._tls_context(found.ssl_ca_cert, found.cert_file, found.key_file, verify=found.verify_ssl),
+            server_name=found.tls_server_name,
+            proxy=found.proxy,
+            authorization=found.api_key.get("BearerToken", "").strip() or None,
+        )
+
+    def _from_service_account(self) -> Endpoint:
+        host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ.get("KUBERNETES_SERVICE_PORT", "443")
+        return Endpoint(
+            url=f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}",
+            tls=self._tls_context(str(_SERVICE_ACCOUNT / "ca.crt")),
+            server_name=None,
+            proxy=None,
+            authorization=f"Bearer {(_SERVICE_ACCOUNT / 'token').read_text().strip()}",
+        )
+
+    def _tls_context(
+        self, authority: str | None, certificate: str | None = None, own_key: str | None = None, *, verify: bool = True
+    ) -> ssl.SSLContext:
         # Connections are pooled by context, so keep it for as long as its files hold the same.
-        files = (found.ssl_ca_cert, found.cert_file, found.key_file)
-        key = (found.verify_ssl, *(Path(file).read_bytes() for file in files if file))
+        key = (verify, *(Path(file).read_bytes() for file in (authority, certificate, own_key) if file))
         if key not in self._tls:
-            tls = ssl.create_default_context(cafile=found.ssl_ca_cert)
+            tls = ssl.create_default_context(cafile=authority)
             # Python 3.13's strict mode refuses the authorities of many older clusters.
             tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
-            if found.cert_file:
-                tls.load_cert_chain(found.cert_file, found.key_file)
-            if not found.verify_ssl:
+            if certificate:
+                tls.load_cert_chain(certificate, own_key)
+            if not verify:
                 tls.check_hostname = False
                 tls.verify_mode = ssl.CERT_NONE
             self._tls = {key: tls}
