@@ -7,8 +7,10 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from stowage.formats import hami
+from stowage.formats.config import HamiConfig
 from stowage.formats.nvidia.nodes import LINKS, REGISTER
-from stowage.formats.nvidia.pods import ALLOCATED, WISH_KEYS
+from stowage.formats.nvidia.pods import ALLOCATED
+from stowage.formats.vendors.registry import vendors_of
 from tests.builders import a_card, a_config, a_node, a_share, on
 from tests.rules.objects import with_metadata
 
@@ -40,7 +42,7 @@ def mangled(draw):
 @example(value=TOO_DEEP)
 def test_a_mangled_annotation_harms_only_its_own_object(plan, policy, value):
     odd = {"kubernetes.io/hostname": "odd"}
-    on_pods = [*WISH_KEYS, ALLOCATED, hami.ASSIGNED_TIME]
+    on_pods = [*vendors_of(HamiConfig()).nvidia.wish_keys, ALLOCATED, hami.ASSIGNED_TIME]
     assigned = {ALLOCATED: "A,NVIDIA,1,0:;", hami.ASSIGNED_NODE: "odd", hami.CARD_POLICY: "topology-aware"}
 
     result = plan(

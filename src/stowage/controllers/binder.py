@@ -22,8 +22,10 @@ from stowage.controllers.signal import Signal
 from stowage.controllers.volumes import bind_volumes
 from stowage.engine import fit
 from stowage.formats import writes
-from stowage.formats.nvidia.pods import handover
+from stowage.formats.koordinator import terms
 from stowage.formats.objects.pods import PodRecord
+from stowage.formats.vendors.base import Handover
+from stowage.formats.vendors.registry import vendors_of
 from stowage.kube import paths
 from stowage.kube.api import Api, ApiError
 from stowage.kube.watch import version_of
@@ -60,7 +62,7 @@ class Binder:
         is_ours: Callable[[PodRecord], bool],
     ) -> None:
         self._api, self._mirror, self._announcer, self._requests = api, mirror, announcer, requests
-        self._is_ours = is_ours
+        self._is_ours, self._vendors = is_ours, vendors_of(mirror.config.hami)
         self._doors: dict[str, Door] = {}
         self._queue: asyncio.Queue[Placement] = asyncio.Queue()
         self._sweeper = LockSweeper(api, mirror, is_ours, self._holds_lock)
@@ -95,38 +97,57 @@ class Binder:
         placement = attempt.hold.placement
         if placement.pod.claims:
             await bind_volumes(self._api, self._mirror, placement, lambda: self._is_wanted(attempt.hold))
-        door = self._door_for(placement)
+        steps = self._handover(attempt.hold)
+        door = self._door_to(placement.node) if steps and steps.lock_key else None
         async with door.turn() if door else nullcontext():
             try:
+                if steps:
+                    await self._mark(attempt, steps)
                 await (self._bind_through(door, attempt) if door else self._bind_directly(attempt))
             except (ApiError, _WithdrawnError):
                 if not await self._turns_out_bound(attempt):
                     raise
 
+    async def _mark(self, attempt: _Attempt, steps: Handover) -> None:
+        pod = attempt.hold.placement.pod
+        async with self._requests:
+            labels = writes.labels(self._still_ours(pod).version, steps.labels)
+            attempt.version = version_of(await self._api.patch(paths.pod(pod.key), labels))
+            attempt.labelled = True
+
     async def _bind_directly(self, attempt: _Attempt) -> None:
         async with self._requests:
-            attempt.version = self._checked(attempt.hold).version
-            await self._send_binding(attempt, {})
+            record, steps = self._checked(attempt.hold), self._handover(attempt.hold)
+            if bool(steps) != attempt.labelled or (steps and steps.lock_key):
+                raise _WithdrawnError  # The node has another plugin than it had a moment ago.
+            attempt.version = attempt.version or record.version
+            await self._send_binding(attempt, steps.annotations if steps else {})
 
     async def _bind_through(self, door: Door, attempt: _Attempt) -> None:
-        hold, placement = attempt.hold, attempt.hold.placement
-        async with self._requests:
-            record = self._still_ours(placement.pod)
-            labels = writes.labels(record.version, handover(placement, record.containers, time.time()).labels)
-            attempt.version = version_of(await self._api.patch(paths.pod(placement.pod.key), labels))
-            attempt.labelled = True
+        hold = attempt.hold
         while await door.until_open(lambda: self._is_wanted(hold)):
             async with self._requests:
                 # The lock is swapped against the version of the node that this check sees.
-                steps = handover(placement, self._checked(hold).containers, time.time())
+                self._checked(hold)
+                if not ((steps := self._handover(hold)) and steps.lock_key):
+                    break
                 if await door.try_to_lock(steps):
                     await self._send_binding(attempt, steps.annotations)
                     return
         raise _WithdrawnError
 
+    def _handover(self, hold: Hold) -> Handover | None:
+        placement = hold.placement
+        if not (placement.grants or placement.pinning):
+            return None
+        node, record = self._mirror.cluster.nodes.get(placement.node), self._still_ours(placement.pod)
+        if node is None or not {card.id for card in node.devices}.issuperset(it.device for it in placement.grants):
+            raise _WithdrawnError
+        return self._vendors.handover(placement, node, record.containers, time.time())
+
     async def _send_binding(self, attempt: _Attempt, annotations: Mapping[str, str]) -> None:
         placement = attempt.hold.placement
-        body = writes.binding(placement, attempt.version, annotations)
+        body = writes.binding(placement, attempt.version, {**annotations, **terms.recorded(placement.pod)})
         try:
             await self._api.create(f"{paths.pod(placement.pod.key)}/binding", body)
         except ApiError as error:
@@ -180,13 +201,10 @@ class Binder:
         self._sweeper.suspect(node)
         self.failed(pod)
 
-    def _door_for(self, placement: Placement) -> Door | None:
-        node = self._mirror.cluster.nodes.get(placement.node)
-        if not (placement.grants and node and any(card.shared for card in node.devices)):
-            return None
-        if node.name not in self._doors:
-            self._doors[node.name] = Door(self._api, self._mirror, node.name)
-        return self._doors[node.name]
+    def _door_to(self, node: str) -> Door:
+        if node not in self._doors:
+            self._doors[node] = Door(self._api, self._mirror, node)
+        return self._doors[node]
 
     def _holds_lock(self, node: str) -> bool:
         return node in self._doors and self._doors[node].holding

@@ -9,7 +9,7 @@ import structlog
 
 from stowage.controllers.mirror import Mirror
 from stowage.formats import writes
-from stowage.formats.hami import Handover
+from stowage.formats.vendors.base import Handover
 from stowage.kube import paths
 from stowage.kube.api import Api, ApiError
 

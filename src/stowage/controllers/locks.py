@@ -41,7 +41,7 @@ async def clear_if_abandoned(
     elif await _anyone_needs_lock(api, node, is_ours):
         return False
     try:
-        await api.patch(paths.node(node), writes.annotation_swap(lock.version, hami.LOCK, None))
+        await api.patch(paths.node(node), writes.annotation_swap(lock.version, lock.key, None))
     except ApiError as error:
         if error.conflict or error.gone:
             return False

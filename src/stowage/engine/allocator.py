@@ -5,6 +5,7 @@ from itertools import chain, combinations, islice
 
 from stowage.engine import kernel, layout
 from stowage.engine.cluster import Cluster
+from stowage.engine.cutting import Slots, offers, slots_taken
 from stowage.engine.tenancy import grant_of
 from stowage.model.node import Device
 from stowage.model.pod import Grant
@@ -15,28 +16,46 @@ from stowage.model.shape import CardOrder, Demand
 _MOST_STEPS = 2000
 # Every way to choose 8 of 16 cards.
 _MOST_LINKED_SETS = 12_870
+# Far more than a node has, and few enough to recurse over.
+_MOST_PIECES = 256
+
+# Grants, each with the position of its card.
+_Pieces = tuple[tuple[int, Grant], ...]
 
 
 def allocate(
-    cluster: Cluster, demand: Demand, row: int, order: CardOrder, only: tuple[Grant, ...] = ()
+    cluster: Cluster,
+    demand: Demand,
+    row: int,
+    order: CardOrder,
+    only: tuple[Grant, ...] = (),
+    among: frozenset[int] | None = None,
 ) -> tuple[Grant, ...] | Reason:
     """The best cards in the given order, going back on earlier containers if a later one does not fit.
 
-    With `only`, no shared cards will do but exactly those.
+    With `only`, no shared cards will do but exactly those. With `among`, none but those at these positions.
     """
     if not demand.devices:
         return ()
-    search = _Search(cluster, demand, row, order, only)
-    grants = search.serve(0, cluster.ledger.cards_of(row))
+    search, cards = _Search(cluster, demand, row, order, only, among), cluster.ledger.cards_of(row)
+    grants = search.cut(cards) if cluster.ledger.is_cut(row) else search.serve(0, cards)
     return search.closest if grants is None else grants
 
 
 class _Search:
-    def __init__(self, cluster: Cluster, demand: Demand, row: int, order: CardOrder, only: tuple[Grant, ...]) -> None:
-        self._cluster, self._demand, self._row, self._order = cluster, demand, row, order
+    def __init__(
+        self,
+        cluster: Cluster,
+        demand: Demand,
+        row: int,
+        order: CardOrder,
+        only: tuple[Grant, ...],
+        among: frozenset[int] | None,
+    ) -> None:
+        self._cluster, self._demand, self._row, self._order, self._among = cluster, demand, row, order, among
         self._devices = cluster.ledger[row].devices
         self._needs = cluster.surveys.translator.needs(demand)
-        self._only = only if self._devices and self._devices[0].shared else ()
+        self._only = only
         self._steps_left = _MOST_STEPS
         self.closest = Reason.NODE_INSUFFICIENT_DEVICE
 
@@ -53,6 +72,51 @@ class _Search:
             if request.transient or self._cluster.settings.predicting:
                 break
         return None
+
+    def cut(self, cards: layout.Records) -> tuple[Grant, ...] | None:
+        """Like `serve`, but a piece at a time, since one container may have several from one card."""
+        requests, devices = self._demand.devices, self._devices
+        if sum(request.count for request in requests) > _MOST_PIECES:
+            return None
+        turns = [index for index, request in enumerate(requests) for _ in range(request.count)]
+        dead_ends: set[Hashable] = set()
+
+        def extend(held: _Pieces, cards: layout.Records, taken: Slots) -> tuple[Grant, ...] | None:
+            if len(held) == len(turns):
+                return tuple(grant for _, grant in held)
+            for position, grant, slots in self._pieces(turns[len(held)], held, cards, taken):
+                after = _charged(cards, [position], (grant,))
+                left = (*taken[:position], taken[position] | slots, *taken[position + 1 :])
+                # Cards in the same state are interchangeable, unless some are named.
+                names = [card.id if self._only or self._demand.wishes.ids else card.numa for card in devices]
+                state = len(held), tuple(sorted(zip(names, after.tolist(), left, strict=True)))
+                self._steps_left -= 1
+                if state not in dead_ends and self._steps_left > 0:
+                    if found := extend((*held, (position, grant)), after, left):
+                        return found
+                    dead_ends.add(state)
+            return None
+
+        return extend((), cards, slots_taken(devices, self._cluster.tenants(self._cluster.ledger[self._row].name)))
+
+    def _pieces(self, index: int, held: _Pieces, cards: layout.Records, taken: Slots) -> list[tuple[int, Grant, int]]:
+        """What a request could have next, best first, each with its card's position and the slots that it takes."""
+        request, devices = self._demand.devices[index], self._devices
+        own = [position for position, grant in held if grant.container == request.container]
+        fitting, pieces = self._fitting(index, cards, 1), []
+        for position in fitting:
+            if own and self._demand.wishes.same_numa and devices[position].numa != devices[own[0]].numa:
+                continue
+            if devices[position].cuts:
+                pieces += [(position, it, cut.slots) for it, cut in offers(request, devices[position], taken[position])]
+            elif position not in own:
+                pieces.append((position, grant_of(request, devices[position]), 0))
+        if self._only:
+            pieces = [piece for piece in pieces if piece[1] in self._only]
+        if fitting and not pieces:
+            self.closest = Reason.CARD_MIG_TOPOLOGY_INFEASIBLE
+        # HAMi takes what the first card has, even if another has a smaller piece that would do.
+        return pieces if self._cluster.settings.predicting else sorted(pieces, key=lambda piece: piece[1].memory_mib)
 
     def _choices(self, index: int, cards: layout.Records) -> Iterator[Sequence[int]]:
         sets = self._sets(index, cards)
@@ -74,11 +138,23 @@ class _Search:
 
     def _sets(self, index: int, cards: layout.Records) -> Iterator[Sequence[int]]:
         """Every set of cards that could serve a request, best first."""
-        count, fitting = self._demand.devices[index].count, self._fitting(index, cards)
+        request = self._demand.devices[index]
+        count, fitting = request.count, self._fitting(index, cards, request.count)
+        if request.module > 1:
+            return self._whole_modules(fitting, count, request.module)
         pools = self._numa_pools(fitting, count) if self._demand.wishes.same_numa else [fitting]
         if self._order is CardOrder.TOPOLOGY:
             return iter(_best_linked(pools, count, self._devices))
         return chain.from_iterable(combinations(pool, count) for pool in pools)
+
+    def _whole_modules(self, fitting: list[int], count: int, size: int) -> Iterator[Sequence[int]]:
+        modules: dict[int, list[int]] = {}
+        for position in fitting:
+            modules.setdefault(self._devices[position].index // size, []).append(position)
+        whole = [sorted(module) for module in modules.values() if len(module) == size]
+        if fitting and size * len(whole) < count:
+            self.closest = Reason.CARD_PARTITION_NOT_FIT
+        return ([*chain(*chosen)] for chosen in combinations(whole, max(count // size, 1)))
 
     def _numa_pools(self, fitting: list[int], count: int) -> list[list[int]]:
         pools: dict[int, list[int]] = {}
@@ -92,8 +168,8 @@ class _Search:
         lowest_first = self._order is CardOrder.BINPACK and not self._demand.wishes.by_numa
         return [pools[numa] for numa in sorted(pools, reverse=not lowest_first)]
 
-    def _fitting(self, index: int, cards: layout.Records) -> list[int]:
-        """The positions of the cards that could serve a request, best first."""
+    def _fitting(self, index: int, cards: layout.Records, count: int) -> list[int]:
+        """The positions of the cards that could serve a request, best first, if there are `count` of them."""
         request, wishes, ask = self._demand.devices[index], self._demand.wishes, self._needs.asks[index]
         refusals = kernel.card_refusals(cards, ask)
         if wishes.ids or wishes.not_ids:
@@ -101,12 +177,17 @@ class _Search:
                 if not wishes.accepts_id(device.id) and not 0 < refusals[position] < Reason.CARD_UUID_MISMATCH:
                     refusals[position] = Reason.CARD_UUID_MISMATCH
         fitting = [position for position, refusal in enumerate(refusals) if not refusal]
+        if self._among is not None:
+            fitting = [at for at in fitting if at in self._among]
         if self._only:
-            fitting = [at for at in fitting if grant_of(request, self._devices[at]) in self._only]
-        if len(fitting) < request.count:
+            cards_by_name = ((at, self._devices[at]) for at in fitting)
+            fitting = [
+                at for at, it in cards_by_name if it.cuts or not it.shared or grant_of(request, it) in self._only
+            ]
+        if len(fitting) < count:
             self.closest = Reason(max(self.closest, *refusals))
             return []
-        if len(fitting) == request.count and (request.count == 1 or self._only):
+        if len(fitting) == count and (count == 1 or self._only):
             return fitting
         if self._order is CardOrder.COMPACT:
             outlook = self._cluster.surveys.outlook()

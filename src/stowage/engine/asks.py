@@ -38,9 +38,13 @@ class Translator:
 
         def ask(request: DeviceRequest) -> Ask:
             wishes = demand.wishes
-            amounts = (request.count, request.memory_mib, request.memory_percent, request.cores, wishes.alone)
+            amounts = (request.count, request.memory_mib, request.memory_percent, request.cores)
             kinds = [_kind_refusal(kind, request.vendor, request.whole, wishes) for kind in self._ledger.kinds]
-            return Ask(resources, np.array([amounts], layout.REQUEST), np.array(kinds, np.uint8))
+            return Ask(
+                resources,
+                np.array([(*amounts, wishes.alone, request.relative_cores)], layout.REQUEST),
+                np.array(kinds, np.uint8),
+            )
 
         return Needs(tuple(map(ask, demand.devices)), ask(max(demand.devices, key=size_of, default=_NO_DEVICE)))
 
@@ -55,7 +59,7 @@ def size_of(request: DeviceRequest) -> tuple[int, int, int, int]:
 @lru_cache(maxsize=4096)
 def _kind_refusal(kind: Device, vendor: str, whole: bool, wishes: CardWishes) -> int:
     model = kind.model.upper()
-    if kind.vendor != vendor:
+    if vendor not in (kind.vendor, kind.whole_as):
         return Reason.NODE_INSUFFICIENT_DEVICE
     if not kind.healthy:
         return Reason.CARD_NOT_HEALTH
@@ -68,6 +72,6 @@ def _kind_refusal(kind: Device, vendor: str, whole: bool, wishes: CardWishes) ->
     ):
         return Reason.CARD_TYPE_MISMATCH
     # A plugin that picks the cards itself cannot be told which.
-    if not kind.shared and (not whole or wishes.ids or wishes.not_ids or wishes.same_numa):
+    if not (kind.shared and vendor == kind.vendor) and (not whole or wishes.ids or wishes.not_ids or wishes.same_numa):
         return Reason.CARD_NOT_SHARED
     return 0

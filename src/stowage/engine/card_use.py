@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from stowage.engine.tenancy import Tenancy
-from stowage.model.pod import Grant
+from stowage.model.pod import Grant, Pod
 
 
 class CardUse(NamedTuple):
@@ -26,7 +26,14 @@ def peak_use(containers: Iterable[tuple[CardUse, bool]]) -> CardUse:
     return peak
 
 
+def is_metered(pod: Pod) -> bool:
+    requests = pod.shape.demand.devices
+    return not requests or requests[0].metered
+
+
 def use_of(tenancy: Tenancy) -> CardUse:
+    if not is_metered(tenancy.placement.pod):
+        return CardUse()
     if not tenancy.placement.grants:
         return CardUse(sum(load.memory for load in tenancy.loads), sum(load.cores for load in tenancy.loads))
     containers = groupby(tenancy.placement.grants, key=lambda grant: (grant.container, grant.transient))

@@ -1,8 +1,8 @@
 """Card fit and the packing score, compiled.
 
 This is the only code that decides whether a card or a node has room. It is exact for a demand with one
-device request. For several it only filters, and the allocator confirms. `docs/scheduling.md` gives the
-reasoning behind the `compact` score.
+device request. For several, and for cuts and topology, it only filters, and the allocator confirms.
+`docs/scheduling.md` gives the reasoning behind the `compact` score.
 
 It is one module because Numba notices that its cache is stale only when this file changes.
 """
@@ -56,6 +56,11 @@ def _memory_asked(card: Record, request: Record) -> int:
 
 
 @helper
+def _cores_asked(card: Record, request: Record) -> int:
+    return int(max(card.cores * request.cores // 100, 1) if request.relative else request.cores)
+
+
+@helper
 def _card_refusal(card: Record, request: Record, kind_refusal: int) -> int:
     free_cores = card.cores - card.used_cores
     if kind_refusal:
@@ -64,7 +69,7 @@ def _card_refusal(card: Record, request: Record, kind_refusal: int) -> int:
         return Reason.CARD_IN_USE.value if card.shares == 1 else Reason.CARD_TIME_SLICING_EXHAUSTED.value
     if card.memory - card.used_memory < _memory_asked(card, request):
         return Reason.CARD_INSUFFICIENT_MEMORY.value
-    if free_cores < request.cores:
+    if free_cores < _cores_asked(card, request):
         return Reason.CARD_INSUFFICIENT_CORE.value
     if card.tenants and (request.alone or request.cores == card.cores == 100):
         return Reason.EXCLUSIVE_DEVICE_ALLOCATE_CONFLICT.value
@@ -79,7 +84,9 @@ def _node_refusal(row: int, stock: Stock, ask: Ask) -> int:
     if request.count:
         if node.awaits_cards:
             return Reason.CARDS_NOT_REGISTERED.value
-        if node.cards < request.count:
+        # Several pieces may be cut from one card.
+        needed = 1 if node.cut else request.count
+        if node.cards < needed:
             return Reason.NODE_INSUFFICIENT_DEVICE.value
         fitting = closest = 0
         for position in range(node.cards):
@@ -87,7 +94,7 @@ def _node_refusal(row: int, stock: Stock, ask: Ask) -> int:
             refusal = _card_refusal(card, request, ask.kinds[card.kind])
             fitting += refusal == 0
             closest = max(closest, refusal)
-        if fitting < request.count:
+        if fitting < needed:
             return closest
     for index in range(len(ask.resources)):
         column = ask.resources[index, 0]
@@ -147,7 +154,7 @@ def _copies(card: Record, request: Record) -> int:
     """How many times a request fits on a card that it fits at least once."""
     by_shares = 1.0 if request.alone else float(card.shares - card.tenants)
     by_memory = max(card.memory - card.used_memory, 1) / _memory_asked(card, request)
-    by_cores = max(card.cores - card.used_cores, 1) / request.cores
+    by_cores = max(card.cores - card.used_cores, 1) / _cores_asked(card, request)
     # Dividing by a request for none gives infinity here, which is right.
     return int(min(by_shares, by_memory, by_cores))
 
@@ -198,7 +205,7 @@ def _suppose_taken(card: Record, request: Record, outlook: Outlook, scratch: _Sc
     scratch.spare_card[0] = card
     taken = scratch.spare_card[0]
     taken.used_memory += _memory_asked(card, request)
-    taken.used_cores += request.cores
+    taken.used_cores += _cores_asked(card, request)
     taken.tenants += 1
     _tally(card, -request.count, outlook, scratch, _AFTER)
     _tally(taken, request.count, outlook, scratch, _AFTER)

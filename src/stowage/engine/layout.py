@@ -19,9 +19,10 @@ def _record(integers: str, floats: str = "") -> np.dtype[np.void]:
 
 
 CARD = _record("kind memory cores shares used_memory used_cores tenants")
-NODE = _record("stamp rank cards cpu awaits_cards removable occupants")
-# A device request. `alone` wants a card with no other tenant.
-REQUEST = _record("count memory percent cores alone")
+# A `cut` node has cards that are cut into pieces. On an `intricate` one the kernel only filters.
+NODE = _record("stamp rank cards cpu awaits_cards removable occupants cut intricate")
+# A device request. `alone` wants a card with no other tenant, and `relative` cores are a percentage of the card's.
+REQUEST = _record("count memory percent cores alone relative")
 # A shape that is likely to come: which request and which node mask are its own, and what else it takes.
 LIKELY = _record("request mask", "cpu memory weight")
 # What is known of one demand on one node, as of a stamp. Ties in `score` go to the higher `tie`.

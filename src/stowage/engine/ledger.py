@@ -60,6 +60,9 @@ class Ledger:
     def cards_of(self, row: int) -> layout.Records:
         return self.cards[row, : len(self[row].devices)]
 
+    def is_cut(self, row: int) -> bool:
+        return bool(self._cut[row])
+
     def column(self, resource: str) -> int:
         if resource not in self.columns:
             self.columns[resource] = len(self.columns)
@@ -82,7 +85,18 @@ class Ledger:
         removable = node.group is not None and not node.keep_because
         rank = bisect_left(self._names, node.name)
         cpu = node.allocatable.get(CPU, 0)
-        self.nodes[row] = (self._clock, rank, len(node.devices), cpu, node.awaits_cards, removable, 0)
+        cut = any(device.cuts for device in node.devices)
+        self.nodes[row] = (
+            self._clock,
+            rank,
+            len(node.devices),
+            cpu,
+            node.awaits_cards,
+            removable,
+            0,
+            cut,
+            cut or _is_intricate(node),
+        )
         self.node_at[row] = node
         return row
 
@@ -149,10 +163,16 @@ class Ledger:
         self._stamps: layout.Integers = self.nodes["stamp"]
         self._ranks: layout.Integers = self.nodes["rank"]
         self._occupants: layout.Integers = self.nodes["occupants"]
+        self._cut: layout.Integers = self.nodes["cut"]
         self._used_memory: layout.Integers = self.cards["used_memory"]
         self._used_cores: layout.Integers = self.cards["used_cores"]
         self._tenants: layout.Integers = self.cards["tenants"]
 
 
 def _kind_of(device: Device) -> Device:
-    return msgspec.structs.replace(device, id="", numa=0, links=())
+    return msgspec.structs.replace(device, id="", numa=0, links=(), index=0, serial="")
+
+
+def _is_intricate(node: Node) -> bool:
+    strict = node.topology and (node.topology.alignment or node.topology.threading or node.topology.partitions_only)
+    return bool(strict) or any(device.grain_mib > 1 for device in node.devices)

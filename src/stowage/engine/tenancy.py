@@ -27,7 +27,8 @@ class Tenancy(Value, frozen=True):
 
 def grant_of(request: DeviceRequest, device: Device) -> Grant:
     memory = request.memory_mib + device.memory_mib * request.memory_percent // 100
-    return Grant(request.container, device.id, memory, request.cores, request.transient)
+    cores = max(device.cores * request.cores // 100, 1) if request.relative_cores else request.cores
+    return Grant(request.container, device.id, memory + -memory % device.grain_mib, cores, request.transient)
 
 
 def loads_of(placement: Placement, devices: tuple[Device, ...], cards: Records) -> tuple[CardLoad, ...]:
@@ -37,15 +38,21 @@ def loads_of(placement: Placement, devices: tuple[Device, ...], cards: Records) 
         return ()
     if placement.grants:
         return _peaks(placement.grants, devices)
-    if devices[0].shared:
+    by_vendor = ([each for each in requests if each.vendor == vendor] for vendor in {it.vendor: 0 for it in requests})
+    return tuple(load for own in by_vendor for load in _unrecorded(own, devices, cards))
+
+
+def _unrecorded(requests: list[DeviceRequest], devices: tuple[Device, ...], cards: Records) -> tuple[CardLoad, ...]:
+    positions = [at for at, device in enumerate(devices) if requests[0].vendor in (device.vendor, device.whole_as)]
+    if any(devices[at].shared for at in positions):
         # It could be on any card, and what cannot be read counts as used.
-        return _peaks(tuple(grant_of(request, device) for request in requests for device in devices), devices)
+        return _peaks(tuple(grant_of(request, devices[at]) for request in requests for at in positions), devices)
     # The plugin chose whole cards without saying which. They are interchangeable, so take idle ones.
     running = peak = 0
     for request in requests:
         peak = max(peak, running + request.count)
         running += 0 if request.transient else request.count
-    idle_first = sorted(range(len(devices)), key=cards["tenants"].__getitem__)
+    idle_first = sorted(positions, key=cards["tenants"].__getitem__)
     return tuple(CardLoad(at, devices[at].memory_mib, devices[at].cores, 1) for at in idle_first[:peak])
 
 

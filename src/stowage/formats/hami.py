@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 import msgspec
 
 from stowage.formats.objects.wire import timestamp
+from stowage.formats.vendors.base import Handover
 from stowage.model.shape import CardOrder, Policy
 from stowage.model.value import Value
 
@@ -26,6 +28,7 @@ MOST = 2**31 - 1
 _LONGEST_LABEL_VALUE = 63
 _NAMED_LOCK = re.compile(r"[^,]+,([a-z0-9][-a-z0-9]{0,62}),([a-z0-9][-.a-z0-9]{0,252})")
 _SEPARATORS = frozenset(",:;")
+_NO_SEPARATORS = dict.fromkeys(map(ord, _SEPARATORS))
 
 
 class Card(Value, frozen=True):
@@ -51,26 +54,23 @@ class Share(Value, frozen=True):
     cores: int
 
 
-class Handover(Value, frozen=True):
-    """What a device plugin needs written to serve a pod. The binder knows no more of any vendor than this."""
-
-    lock_key: str
-    lock_value: str
-    labels: Mapping[str, str]
-    annotations: Mapping[str, str]
+AnyCard = TypeVar("AnyCard", bound=Card)
 
 
-def parse_cards(value: str) -> list[Card]:
-    """Read any of the three encodings. Raises ValueError."""
+def parse_cards(value: str, type_: type[AnyCard]) -> list[AnyCard]:
+    """Read any of the three encodings. `type_` may add a vendor's own fields. Raises ValueError."""
     if value.lstrip().startswith("["):
         try:
-            cards = msgspec.json.decode(value, type=list[Card])
+            return checked(msgspec.json.decode(value, type=list[type_]))  # type: ignore[valid-type]
         except (msgspec.DecodeError, RecursionError) as error:
             raise ValueError(str(error)) from None
-    elif ":" in value:
-        cards = [_legacy_card(segment.split(",")) for segment in value.split(":") if segment.strip()]
-    else:
+    if ":" not in value:
         raise ValueError("it is neither JSON nor a list of cards that end in ':'")
+    return checked([_legacy_card(segment.split(","), type_) for segment in value.split(":") if segment.strip()])
+
+
+def checked(cards: list[AnyCard]) -> list[AnyCard]:
+    """Raises ValueError."""
     if any(not 0 <= number <= MOST for card in cards for number in (card.count, card.devmem, card.devcore)):
         raise ValueError("a card's size is out of range")
     if len({card.id for card in cards} - {""}) < len(cards):
@@ -80,11 +80,16 @@ def parse_cards(value: str) -> list[Card]:
     return cards
 
 
-def _legacy_card(fields: list[str]) -> Card:
+def _legacy_card(fields: list[str], type_: type[AnyCard]) -> AnyCard:
     if len(fields) not in (7, 9):
         raise ValueError(f"a card has {len(fields)} fields, not 7 or 9")
     id_, count, memory, cores, model, numa, health, index, mode = (*fields, "0", "hami-core")[:9]
-    return Card(id_.strip(), int(count), int(memory), int(cores), model, int(numa), is_true(health), int(index), mode)
+    return type_(id_.strip(), int(count), int(memory), int(cores), model, int(numa), is_true(health), int(index), mode)
+
+
+def device_list_keys(stem: str) -> tuple[str, str]:
+    """The lasting record of a pod's cards, and the copy that the plugin uses up."""
+    return f"{PREFIX}{stem}-devices-allocated", f"{PREFIX}{stem}-devices-to-allocate"
 
 
 def parse_shares(value: str) -> list[list[Share]]:
@@ -102,9 +107,12 @@ def _share(fields: list[str]) -> Share:
 
 
 def format_shares(rows: Sequence[Sequence[Share]]) -> str:
-    return "".join(
-        "".join(f"{each.id},{each.vendor},{each.memory_mib},{each.cores}:" for each in row) + ";" for row in rows
-    )
+    return "".join("".join(map(_entry, row)) + ";" for row in rows)
+
+
+def _entry(share: Share) -> str:
+    # For some vendors the second field is the card's model, which may hold anything.
+    return f"{share.id},{share.vendor.translate(_NO_SEPARATORS)},{share.memory_mib},{share.cores}:"
 
 
 def handover(namespace: str, name: str, node: str, device_lists: Mapping[str, str], now: float) -> Handover:

@@ -1,16 +1,17 @@
 """What a new node of a group will look like: the configuration, over a real node, over the catalogue."""
 
 from collections.abc import Sequence
-from typing import TypeVar
+
+from msgspec.structs import asdict, replace
 
 from stowage.formats import autoscaling
 from stowage.formats.config import GpusConfig, GroupConfig, HamiConfig, TemplateConfig
-from stowage.formats.nvidia import nodes as nvidia
+from stowage.formats.nvidia import VENDOR
+from stowage.formats.vendors.base import Vendor
+from stowage.formats.vendors.registry import Vendors, vendors_of
 from stowage.model.group import Pool
-from stowage.model.node import CPU, MEMORY, PODS, Device, Node, NodeState
+from stowage.model.node import CPU, MEMORY, PODS, Device, Node, NodeState, Resources
 from stowage.model.selectors import HOSTNAME
-
-Given = TypeVar("Given")
 
 _USUAL_LABELS = {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
 _USUAL_PODS = 110
@@ -36,8 +37,11 @@ def learn(members: Sequence[Node], before: TemplateConfig | None, names: HamiCon
     if before and len(uncordoned) == 1:
         # A taint on the last node may be its own. Believing it would keep the group at zero for good.
         taints = tuple(taint for taint in taints if taint in before.taints)
-    allocatable = {name: amount for name, amount in newest.allocatable.items() if name != names.resource_count_name}
-    return TemplateConfig(allocatable, _gpus_like(newest.devices), labels, taints)
+    vendors, gpus = vendors_of(names), _gpus_like(newest.devices)
+    # These follow from the cards.
+    counted = (vendors.named((gpus and gpus.vendor) or VENDOR) or vendors.nvidia).advertised(newest.devices)
+    allocatable = {name: amount for name, amount in newest.allocatable.items() if name not in counted}
+    return TemplateConfig(allocatable, gpus, labels, taints, newest.topology)
 
 
 def template_of(
@@ -48,13 +52,15 @@ def template_of(
     if pool and learned:
         layers.append(_shortfall(learned, group.explicit))
     allocatable = {name: amount for layer in layers for name, amount in layer.allocatable.items()}
-    devices = _cards(
-        group.name, [layer.gpus for layer in layers if layer.gpus], allocatable.get(names.resource_count_name)
-    )
+    vendor, gpus = _gpus([layer.gpus for layer in layers if layer.gpus], allocatable, vendors_of(names))
+    devices = (vendor.template(group.name, gpus) if vendor else None) if gpus.count else ()
     if devices is None or not (devices or allocatable):
         return None
-    if devices:
-        allocatable[names.resource_count_name] = sum(device.shares for device in devices)
+    if vendor and devices:
+        allocatable |= vendor.advertised(devices)
+    topology = learned.topology if learned else None
+    if topology and len(topology.seats) != len(devices):
+        topology = replace(topology, seats=(), partitions=())
     labels = {key: value for layer in layers for key, value in layer.labels.items()}
     taints = {(taint.key, taint.effect): taint for layer in layers for taint in layer.taints}
     pool_labels = {} if pool or group.node_selector else dict.fromkeys(autoscaling.POOL_LABELS, group.id)
@@ -66,12 +72,19 @@ def template_of(
         taints=tuple(taints.values()),
         state=NodeState.STARTING,
         group=group.name,
+        topology=topology,
     )
 
 
 def _gpus_like(devices: tuple[Device, ...]) -> GpusConfig | None:
-    card = min(devices, key=lambda card: card.memory_mib, default=None)
-    return GpusConfig(len(devices), card.model, card.memory_mib, card.shares if card.shared else 1) if card else None
+    """Of a node with several vendors' cards, only the first's are kept."""
+    own = [card for card in devices if card.vendor == devices[0].vendor]
+    if (card := min(own, key=lambda card: card.memory_mib, default=None)) is None:
+        return None
+    gpus = GpusConfig(len(own), card.model, card.memory_mib, card.shares if card.shared else 1, cuts=card.cuts or None)
+    return (
+        gpus if card.vendor == VENDOR else replace(gpus, vendor=card.vendor, cores=card.cores, mode=card.mode or None)
+    )
 
 
 def _shortfall(real: TemplateConfig, told: TemplateConfig) -> TemplateConfig:
@@ -87,17 +100,12 @@ def _shortfall(real: TemplateConfig, told: TemplateConfig) -> TemplateConfig:
     return TemplateConfig(less, GpusConfig(count, None, memory, smaller(real.gpus.shares, told.gpus.shares)))
 
 
-def _cards(name: str, layers: list[GpusConfig], advertised: int | None) -> tuple[Device, ...] | None:
-    """None if the cards are shared and their memory is not known."""
+def _gpus(layers: list[GpusConfig], allocatable: Resources, vendors: Vendors) -> tuple[Vendor | None, GpusConfig]:
+    """Later layers win. With none, a count among the resources stands for that many whole cards."""
     if not layers:
-        return nvidia.cards_like(name, advertised or 0, "", 0, shares=1)
-    count = _last([layer.count for layer in layers], 1)
-    memory = _last([layer.memory_mib for layer in layers], 0)
-    shares = _last([layer.shares for layer in layers], nvidia.DEFAULT_SHARES)
-    if count and shares > 1 and not memory:
-        return None
-    return nvidia.cards_like(name, count, _last([layer.model for layer in layers], ""), memory, shares)
-
-
-def _last(values: list[Given | None], default: Given) -> Given:
-    return next((value for value in reversed(values) if value is not None), default)
+        plain = (each for each in vendors.all if each.has_plain_plugin and allocatable.get(each.count_resource))
+        vendor = next(plain, vendors.nvidia)
+        return vendor, GpusConfig(allocatable.get(vendor.count_resource, 0), shares=1)
+    said = {key: value for layer in layers for key, value in asdict(layer).items() if value is not None}
+    gpus = replace(GpusConfig(count=1), **said)
+    return vendors.named(gpus.vendor or VENDOR), gpus

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from stowage.formats import hami
-from stowage.formats.nvidia import pods as nvidia
+from stowage.formats.config import HamiConfig
 from stowage.formats.objects import storage
 from stowage.formats.objects.wire import Metadata, timestamp
+from stowage.formats.vendors.registry import MARKS, vendors_of
 from stowage.model.pod import Placement, Pod
 
 Body = dict[str, Any]
@@ -37,16 +38,9 @@ def annotation_swap(version: str, key: str, value: str | None) -> Body:
 
 def fence(version: str) -> Body:
     """Take back a choice of node. It always changes the pod, so that a Binding sent earlier fails."""
-    chosen = (
-        hami.ASSIGNED_NODE,
-        hami.ASSIGNED_TIME,
-        hami.BIND_PHASE,
-        hami.BIND_TIME,
-        nvidia.ALLOCATED,
-        nvidia.TO_ALLOCATE,
-    )
-    annotations = {**dict.fromkeys(chosen), _FENCED: version}
-    return {"metadata": {"resourceVersion": version, "labels": {hami.ASSIGNED_NODE: None}, "annotations": annotations}}
+    chosen = (hami.ASSIGNED_NODE, hami.ASSIGNED_TIME, hami.BIND_PHASE, hami.BIND_TIME)
+    annotations = {**dict.fromkeys((*chosen, *vendors_of(HamiConfig()).written_keys)), _FENCED: version}
+    return {"metadata": {"resourceVersion": version, "labels": dict.fromkeys(MARKS), "annotations": annotations}}
 
 
 def unschedulable(version: str, message: str, nominated: str, since: float | None) -> Body:

@@ -5,6 +5,7 @@ from enum import IntEnum
 
 from stowage.model.selectors import Labels, Taint
 from stowage.model.topology import Topology
+from stowage.model.usage import Thresholds
 from stowage.model.value import Value
 
 # CPU is counted in millicores, memory in bytes, and everything else in whole units.
@@ -74,3 +75,5 @@ class Node(Value, frozen=True):
     # Why it is in no group or, if it is in one, why it must never be removed.
     keep_because: str = ""
     topology: Topology | None = None
+    # How busy it may get, if that is not as configured for all nodes.
+    thresholds: Thresholds | None = None

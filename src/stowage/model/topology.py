@@ -119,6 +119,8 @@ class Locality(Key, frozen=True):
     best_partitions_only: bool = False
     bandwidth: int = 0
     alignment: Alignment | None = None
+    # Within one zone, it shares none with a pod that spans several, and the other way round.
+    keeps_to_its_like: bool = False
     pinned_cpus: int = 0
     threading: Threading = Threading.WHOLE_CORES
     threading_required: bool = False
@@ -131,8 +133,8 @@ class AdapterGrant(Value, frozen=True):
     kind: str
     index: int
     percent: int
-    # The buses of its virtual functions.
-    functions: tuple[str, ...] = ()
+    functions: tuple[Function, ...] = ()
+    serial: str = ""
 
 
 class Pinning(Value, frozen=True):

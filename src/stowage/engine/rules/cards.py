@@ -3,7 +3,10 @@ import numpy as np
 from stowage.engine.asks import size_of
 from stowage.engine.cluster import Cluster
 from stowage.engine.layout import Integers, Mask
+from stowage.engine.rules import wiring
 from stowage.engine.rules.rule import listing
+from stowage.engine.tenancy import grant_of
+from stowage.model.node import Device
 from stowage.model.pod import Pod
 from stowage.model.reason import Reason
 from stowage.model.shape import DeviceRequest
@@ -18,26 +21,32 @@ _PLAIN_WORDS = {
     Reason.CARD_TIME_SLICING_EXHAUSTED: "needs a share of {cards}, and too few have one left",
     Reason.EXCLUSIVE_DEVICE_ALLOCATE_CONFLICT: "needs {cards} to itself, and too few are idle",
     Reason.CARD_COMPUTE_UNITS_EXHAUSTED: "needs {cards}, and too few have any cores that are not reserved",
-    Reason.NUMA_NOT_FIT: "needs {cards} on one NUMA node",
 }
 
 
 class Cards:
     """Words for the kernel's and the allocator's finding that a node's cards cannot serve the pod."""
 
-    reasons = tuple(Reason(code) for code in range(Reason.CARDS_NOT_REGISTERED, Reason.NUMA_NOT_FIT + 1))
+    reasons = (
+        *map(Reason, range(Reason.CARDS_NOT_REGISTERED, Reason.CARD_MIG_TOPOLOGY_INFEASIBLE + 1)),
+        *wiring.REASONS,
+    )
 
     def describe(self, reason: Reason, pod: Pod, rows: Integers, cluster: Cluster) -> str:
+        if reason in wiring.REASONS:
+            return wiring.describe(reason, pod.shape.demand, [cluster.ledger[row] for row in rows.tolist()])
         request = max(pod.shape.demand.devices, key=size_of)
         if reason in _PLAIN_WORDS:
             return _PLAIN_WORDS[reason].format(cards=_cards(request))
         if reason in (Reason.CARD_INSUFFICIENT_MEMORY, Reason.CARD_INSUFFICIENT_CORE):
             return _shortfall("cores" if reason is Reason.CARD_INSUFFICIENT_CORE else "memory", pod, rows, cluster)
         nodes = [cluster.ledger[row].devices for row in rows.tolist()]
+        if reason is Reason.CARD_MIG_TOPOLOGY_INFEASIBLE:
+            return _no_cut(request, [card for cards in nodes for card in cards if card.cuts])
         if reason is Reason.CARD_TYPE_MISMATCH:
             models = {card.model or "an unknown model" for cards in nodes for card in cards}
             return f"the pod's card type or mode filter excludes {listing(models)}"
-        if most := max(sum(card.vendor == request.vendor for card in cards) for cards in nodes):
+        if most := max(sum(request.vendor in (card.vendor, card.whole_as) for card in cards) for cards in nodes):
             return f"needs {_cards(request)}; the most on one node is {most}"
         others = {card.vendor for cards in nodes for card in cards}
         return f"no GPUs but {listing(others)} cards" if others else "no GPUs"
@@ -47,14 +56,24 @@ def _cards(request: DeviceRequest) -> str:
     return "one card" if request.count == 1 else f"{request.count} cards"
 
 
+def _no_cut(request: DeviceRequest, cards: list[Device]) -> str:
+    asked = min(grant_of(request, card).memory_mib for card in cards)
+    largest = max(cut.memory_mib for card in cards for cut in card.cuts)
+    wanted = "a MIG instance" if request.count == 1 else f"{request.count} MIG instances"
+    why = f"the largest has {largest}" if asked > largest else "those in use leave no place"
+    return f"needs {wanted} of {asked} MiB, and {why}"
+
+
 def _shortfall(part: str, pod: Pod, rows: Integers, cluster: Cluster) -> str:
     """Name the container that has too little even alone or, if there is none, what they need together."""
     demand, cards = pod.shape.demand, cluster.ledger.cards[rows]
     usable = _usable(pod, rows, cluster)
     free = np.maximum(cards[part] - cards[f"used_{part}"], 0) * usable
+    if part == "cores" and any(request.relative_cores for request in demand.devices):
+        free = 100 * free // np.maximum(cards[part], 1)
 
     def most_free(count: int) -> str:
-        amounts = np.sort(free)[:, -count]
+        amounts = np.sort(free)[:, -min(count, free.shape[1])]
         unit = "%" if part == "cores" else "" if all(each.memory_mib for each in demand.devices) else " MiB"
         return f"the most free is {amounts.max()}{unit}, on {cluster.ledger[rows[amounts.argmax()]].name}"
 

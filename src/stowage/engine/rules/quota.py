@@ -1,6 +1,6 @@
 import numpy as np
 
-from stowage.engine.card_use import CardUse, peak_use
+from stowage.engine.card_use import CardUse, is_metered, peak_use
 from stowage.engine.cluster import Cluster
 from stowage.engine.layout import Integers, Refusals
 from stowage.engine.rules.rule import refuse
@@ -16,7 +16,7 @@ class CardQuota:
     reasons = (Reason.RESOURCE_QUOTA_NOT_FIT,)
 
     def refusals(self, pod: Pod, cluster: Cluster) -> Refusals | None:
-        if pod.namespace not in cluster.surroundings.quotas or not pod.shape.demand.devices:
+        if pod.namespace not in cluster.surroundings.quotas or not (pod.shape.demand.devices and is_metered(pod)):
             return None
         cards = cluster.attributes.column(_largest_shared_card, _largest_shared_card)
         over = cards.map(lambda card: card is not None and bool(_excess(pod, card, cluster)), np.bool_)

@@ -49,3 +49,9 @@ class DevicesConfig(Key, frozen=True):
     amd: ResourceNames = ResourceNames()
     cambricon: ResourceNames = ResourceNames()
     hygon: ResourceNames = ResourceNames()
+
+    def geometries_of(self, model: str) -> list[list[tuple[int, int]]]:
+        """The memory and cores of each MIG instance, in each way that a card may be cut."""
+        known = (each for each in self.known_mig_geometries if any(name in model for name in each.models))
+        geometries = next((each.allowed_geometries for each in known), ())
+        return [[(size.memory, size.core) for size in sizes for _ in range(size.count)] for sizes in geometries]

@@ -5,6 +5,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from stowage.formats.config import values
+from stowage.formats.config.device_readers import SECTIONS
+from stowage.formats.config.devices import DevicesConfig
 from stowage.formats.config.entry import MAX_FILE_SIZE, Entry, Reader
 from stowage.formats.config.schema import HamiConfig
 from stowage.formats.text import read_text
@@ -30,16 +32,18 @@ _KEYS: dict[str, Reader] = {
 
 
 def read_hami(entry: Entry, folder: Path) -> HamiConfig:
-    fields = entry.fields({**_KEYS, "deviceConfigFile": values.name})
+    fields = entry.fields({**_KEYS, **SECTIONS, "deviceConfigFile": values.name})
+    devices = {name: fields.pop(name) for name in DevicesConfig.__struct_fields__ if name in fields}
     if "device_config_file" not in fields:
-        return HamiConfig(**fields)
+        return HamiConfig(**fields, devices=DevicesConfig(**devices))
     path = folder / fields.pop("device_config_file")
     try:
         text = read_text(path, MAX_FILE_SIZE)
     except InputError as error:
         hint = "give a path relative to the configuration file"
         raise entry["deviceConfigFile"].error(f"is unusable: {error.problem.rstrip('.')}", hint) from None
-    return replace(parse_device_config(text, str(path)), **fields)
+    theirs = parse_device_config(text, str(path))
+    return replace(theirs, **fields, devices=replace(theirs.devices, **devices))
 
 
 def parse_device_config(text: str, source: str) -> HamiConfig:
@@ -54,4 +58,5 @@ def parse_device_config(text: str, source: str) -> HamiConfig:
         raise root.error("has no nvidia section", _HOW_TO_SAVE)
     # HAMi's chart writes "" for a value that is not set.
     given = {key: reader for key, reader in _KEYS.items() if root["nvidia"][key].node.value != ""}
-    return HamiConfig(**root["nvidia"].pick(given))
+    devices = DevicesConfig(**{**root.pick(SECTIONS), **root["nvidia"].pick(SECTIONS)})
+    return HamiConfig(**root["nvidia"].pick(given), devices=devices)

@@ -4,6 +4,7 @@ from stowage.formats import hami
 from stowage.formats.config import HamiConfig
 from stowage.formats.objects import wire
 from stowage.formats.quantity import parse_quantity
+from stowage.formats.vendors.hami_plugin import grant_of
 from stowage.model.pod import Grant
 
 # A share of no card, which unlike an empty list does not mean that the cards are unknown.
@@ -21,7 +22,7 @@ def grants_of(device_list: str, pod: wire.Pod) -> tuple[Grant, ...]:
     inits = pod.spec.init_containers
     ended = pod.status.condition("Initialized").status == "True" and all(it.restart_policy != "Always" for it in inits)
     grants = tuple(
-        Grant(str(index), share.id.partition("[")[0], share.memory_mib, share.cores, transient=index < len(inits))
+        grant_of(share, str(index), transient=index < len(inits))
         for index, row in enumerate(hami.parse_shares(device_list))
         for share in row
     )

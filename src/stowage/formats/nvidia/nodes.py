@@ -4,9 +4,13 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 import msgspec
+from msgspec.structs import replace
 
 from stowage.formats import hami
-from stowage.formats.nvidia import VENDOR
+from stowage.formats.config.devices import DevicesConfig
+from stowage.formats.nvidia import VENDOR, mig
+from stowage.formats.vendors.base import MOST_CARDS, alike
+from stowage.formats.vendors.hami_plugin import device_of, in_order
 from stowage.model.node import Device
 from stowage.model.selectors import Labels
 from stowage.model.value import Value
@@ -15,7 +19,6 @@ REGISTER = "hami.io/node-nvidia-register"
 LINKS = "hami.io/node-nvidia-score"
 DEFAULT_SHARES = 10
 
-_MOST_CARDS = 256
 _COUNT_LABEL, _MODEL_LABEL, _MEMORY_LABEL = "nvidia.com/gpu.count", "nvidia.com/gpu.product", "nvidia.com/gpu.memory"
 
 
@@ -24,42 +27,40 @@ class _Links(Value, frozen=True):
     score: dict[str, int] = {}
 
 
-def registered_cards(annotations: Mapping[str, str], *, plugin_alive: bool, as_hami: bool) -> tuple[Device, ...]:
+class _Card(hami.Card, frozen=True, rename="camel"):
+    mig_profiles: tuple[mig.Profile, ...] | None = None
+
+
+def registered_cards(
+    annotations: Labels, config: DevicesConfig, *, plugin_alive: bool, as_hami: bool
+) -> tuple[Device, ...]:
     """Raises ValueError if the register annotation cannot be read."""
     cordoned, links = annotations.get(hami.CORDONED_CARDS, ""), annotations.get(LINKS, "[]")
-    return _registered(annotations[REGISTER], cordoned, links, plugin_alive, as_hami)
+    return _registered(annotations[REGISTER], cordoned, links, config, plugin_alive, as_hami)
 
 
 # A node changes twice for every pod that passes its lock, and its cards almost never do.
 @lru_cache(maxsize=2048)
-def _registered(register: str, cordon: str, scores: str, plugin_alive: bool, as_hami: bool) -> tuple[Device, ...]:
-    cards = [card for card in hami.parse_cards(register) if card.type]
-    if as_hami:
-        # Ties go to the first card, and this is the order in which HAMi would meet them.
-        cards = sorted(cards, key=lambda card: card.numa)[::-1]
-    else:
-        # The plugin lists them in another order at every scan.
-        cards.sort(key=lambda card: (card.index, card.id))
-    cordoned = hami.listed(cordon)
-    links = _links(scores)
+def _registered(
+    register: str, cordon: str, scores: str, config: DevicesConfig, plugin_alive: bool, as_hami: bool
+) -> tuple[Device, ...]:
+    listed = hami.parse_cards(register, _Card)
+    # Ties go to the first card, and this is the order in which HAMi would meet them.
+    as_met = sorted((card for card in listed if card.type), key=lambda card: card.numa)[::-1][:MOST_CARDS]
+    cordoned, links = hami.listed(cordon), _links(scores)
     return tuple(
-        Device(
-            id=card.id,
-            # A card in MIG mode is cut up in a way that we cannot ask for.
-            vendor=f"{VENDOR} MIG" if card.mode == "mig" else VENDOR,
-            model=card.type,
-            memory_mib=card.devmem,
-            cores=card.devcore,
-            shares=card.count,
-            shared=True,
-            mode=card.mode,
-            numa=card.numa,
-            healthy=card.health and plugin_alive,
-            cordoned=card.id in cordoned,
-            links=links.get(card.id, ()),
-        )
-        for card in cards[:_MOST_CARDS]
+        replace(_device(card, config, plugin_alive), cordoned=card.id in cordoned, links=links.get(card.id, ()))
+        for card in (as_met if as_hami else in_order(listed))
     )
+
+
+def _device(card: _Card, config: DevicesConfig, plugin_alive: bool) -> Device:
+    device = device_of(card, VENDOR, plugin_alive)
+    if card.mode != mig.MODE:
+        return device
+    cuts = mig.cuts_of_profiles(card.mig_profiles or ()) or mig.cuts_of_geometries(config.geometries_of(card.type))
+    # Without any, it is cut up in a way that we cannot ask for.
+    return replace(device, cuts=cuts) if cuts else replace(device, vendor=f"{VENDOR} MIG")
 
 
 def whole_cards(node: str, count: int, labels: Labels) -> tuple[Device, ...]:
@@ -72,10 +73,7 @@ def cards_like(node: str, count: int, model: str, memory_mib: int, shares: int) 
     shared = shares > 1
     if shared and not model.upper().startswith(VENDOR):
         model = f"{VENDOR}-{model}".rstrip("-")  # As the plugin will register it.
-    return tuple(
-        Device(f"{node}-gpu-{index}", VENDOR, model, memory_mib, 100, shares, shared, "hami-core" if shared else "")
-        for index in range(min(count, _MOST_CARDS))
-    )
+    return alike(node, count, Device("", VENDOR, model, memory_mib, 100, shares, shared, "hami-core" if shared else ""))
 
 
 def runs_hami(labels: Labels, annotations: Mapping[str, str], advertised: int) -> bool:

@@ -4,10 +4,12 @@ import sys
 
 from stowage.formats import autoscaling, hami
 from stowage.formats.config import Config
-from stowage.formats.nvidia import nodes as nvidia
+from stowage.formats.koordinator.load import thresholds_of
+from stowage.formats.koordinator.node_reservation import less_reserved
 from stowage.formats.objects import wire
 from stowage.formats.objects.requests import amounts
-from stowage.model.node import Device, Node, NodeState
+from stowage.formats.vendors.registry import LOCKS, vendors_of
+from stowage.model.node import Node, NodeState
 from stowage.model.selectors import HOSTNAME, Taint
 from stowage.model.value import Value
 
@@ -27,6 +29,8 @@ class NodeRecord(Value, frozen=True):
     advertised: int
     registered: bool
     warning: str
+    # The record as the node alone gave it, if other objects have added to it.
+    bare: "NodeRecord | None" = None
 
 
 class NodeLock(Value, frozen=True):
@@ -34,52 +38,46 @@ class NodeLock(Value, frozen=True):
 
     value: str | None
     version: str
+    key: str = hami.LOCK
 
 
 def read_node(source: wire.Node, config: Config) -> NodeRecord:
     """Raises ValueError for what the API server would have rejected."""
     metadata, spec = source.metadata, source.spec
     allocatable = dict(amounts(source.status.allocatable or source.status.capacity))
-    advertised = allocatable.get(config.hami.resource_count_name, 0)
-    devices, awaits_cards, warning = _cards(metadata, advertised, as_hami=config.scheduler.policy == "hami")
+    cards = vendors_of(config.hami, config.scheduler.policy == "hami").inventory(source, allocatable)
+    try:
+        offered, warning = less_reserved(allocatable, metadata.annotations), cards.warning
+    except ValueError as error:
+        offered, warning = dict.fromkeys(allocatable, 0), f"node {metadata.name} is not used: {error}."
     taints = tuple(Taint(each.key, each.value, each.effect) for each in spec.taints)
     ready, created = source.status.condition("Ready"), wire.seconds(metadata.creation_timestamp)
     state = NodeState.NOT_READY if ready.status in ("False", "Unknown") else NodeState.READY
     if autoscaling.LEAVING in taints or metadata.deletion_timestamp:
         state = NodeState.LEAVING
-    registered = nvidia.REGISTER in metadata.annotations and not awaits_cards
+    registered = cards.registered and not cards.awaited
     changed = wire.seconds(ready.last_transition_time)
     was_up = changed - created > _FIRST_REPORT_SECONDS if created else registered
     # Every kubelet sets this label, so a node that is written by hand is taken to have it.
     labels = metadata.labels if metadata.uid else {HOSTNAME: metadata.name, **metadata.labels}
     node = Node(
         name=sys.intern(metadata.name),
-        allocatable=allocatable,
-        devices=devices,
+        allocatable=offered,
+        devices=cards.cards,
         labels={sys.intern(key): sys.intern(value) for key, value in labels.items()},
         taints=taints,
         state=state,
         cordoned=spec.unschedulable,
-        awaits_cards=awaits_cards,
+        awaits_cards=cards.awaited,
         keep_because=autoscaling.why_kept(metadata.annotations),
+        thresholds=thresholds_of(metadata.annotations, config.scheduler.load),
     )
     booting = ready.status == "False" and not was_up
-    return NodeRecord(node, spec.provider_id, created, booting, advertised, registered, warning)
+    return NodeRecord(node, spec.provider_id, created, booting, cards.advertised, registered, warning)
 
 
 def read_lock(source: wire.Node) -> NodeLock:
-    return NodeLock(source.metadata.annotations.get(hami.LOCK), source.metadata.resource_version)
-
-
-def _cards(metadata: wire.Metadata, advertised: int, *, as_hami: bool) -> tuple[tuple[Device, ...], bool, str]:
-    if not metadata.annotations.get(nvidia.REGISTER):
-        if nvidia.runs_hami(metadata.labels, metadata.annotations, advertised):
-            return (), True, ""
-        return nvidia.whole_cards(metadata.name, advertised, metadata.labels), False, ""
-    try:
-        cards = nvidia.registered_cards(metadata.annotations, plugin_alive=advertised > 0, as_hami=as_hami)
-    except ValueError as error:
-        return (), True, f"node {metadata.name}: {nvidia.REGISTER} cannot be read ({error}), so its cards are not used."
-    if any(card.mode == "mig" for card in cards):
-        return cards, False, f"node {metadata.name}: cards in MIG mode are not supported, so they are not used."
-    return cards, not cards, ""
+    """A node has one lock for each way of taking turns. While any is held, the node counts as locked."""
+    annotations = source.metadata.annotations
+    key = next((key for key in LOCKS if key in annotations), hami.LOCK)
+    return NodeLock(annotations.get(key), source.metadata.resource_version, key)

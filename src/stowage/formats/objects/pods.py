@@ -1,30 +1,30 @@
 """Pods."""
 
 import sys
-from collections import Counter
 from functools import lru_cache
-
-import msgspec
 
 from stowage.formats import autoscaling, hami
 from stowage.formats.config import HamiConfig
-from stowage.formats.nvidia import VENDOR, faults
-from stowage.formats.nvidia import pods as nvidia
+from stowage.formats.koordinator import allocation
+from stowage.formats.koordinator.cpus import RESOURCE_STATUS
+from stowage.formats.koordinator.load import appetite_of
+from stowage.formats.koordinator.terms import with_terms
 from stowage.formats.objects import wire
-from stowage.formats.objects.constraints import constraints_of
-from stowage.formats.objects.requests import effective_request, resized_containers
+from stowage.formats.objects.shapes import Shaped, ShapeReader, own_labels
 from stowage.formats.provisioning import consumed_request
-from stowage.formats.unsupported import unsupported_feature, unsupported_resource
+from stowage.formats.queues import queueing_of
+from stowage.formats.unsupported import unsupported_feature
+from stowage.formats.vendors.registry import MARKS, vendors_of
 from stowage.model.node import PODS
 from stowage.model.pod import Grant, Hold, Placement, Pod, Purpose
 from stowage.model.selectors import Labels
-from stowage.model.shape import CardWishes, Demand, DeviceRequest, Shape
+from stowage.model.shape import Demand, Shape
+from stowage.model.topology import Pinning
+from stowage.model.usage import Estimation
 from stowage.model.value import Value
 
 # HAMi's scheduler annotates a pod before it binds it. By this long after, that attempt is over.
 _ASSIGNMENT_SECONDS = 300.0
-_MOST_SHAPES = 1 << 14
-_NO_AFFINITY = wire.Affinity()
 # What a pod counts as if the API server accepted it and we cannot read it.
 _WHOLE_NODE = Shape(Demand(((PODS, 1 << 20),)))
 
@@ -48,6 +48,7 @@ class PodRecord(Value, frozen=True):
     # Its PodScheduled message, if that condition is false.
     refusal: str | None
     warning: str
+    pinning: Pinning | None = None
 
     @property
     def pending(self) -> bool:
@@ -55,35 +56,32 @@ class PodRecord(Value, frozen=True):
 
     @property
     def placement(self) -> Placement:
-        return Placement(self.pod, self.node, self.grants)
-
-
-class _Shaped(Value, frozen=True):
-    shape: Shape
-    containers: tuple[str, ...]
-    problem: str
-    # A container asks for a share of a card without saying how many cards.
-    lacks_count: bool
+        return Placement(self.pod, self.node, self.grants, pinning=self.pinning)
 
 
 class PodReader:
-    def __init__(self, names: HamiConfig, *, as_hami: bool = False) -> None:
-        self._names, self._as_hami = names, as_hami
-        self._shapes: dict[bytes, _Shaped] = {}
+    def __init__(
+        self, names: HamiConfig, *, as_hami: bool = False, estimation: Estimation | None = None, counting: bool = False
+    ) -> None:
+        """When `counting`, no pod will be bound, so it does not matter if only another scheduler could do that."""
+        self._vendors, self._as_hami, self._estimation = vendors_of(names, as_hami), as_hami, estimation
+        self._shapes = ShapeReader(names, as_hami=as_hami, counting=counting)
 
     def read(self, source: wire.Pod) -> PodRecord:
         """Raises ValueError for what the API server would have rejected."""
         metadata, spec, status = source.metadata, source.spec, source.status
         annotations = metadata.annotations
         try:
-            shaped = self._shaped(source)
+            shaped = self._shapes.read(source)
         except ValueError as error:
             if not status.qos_class:
                 raise
-            shaped = _Shaped(_WHOLE_NODE, (), f"it cannot be read: {error}", lacks_count=False)
-        pod = self._pod(source, shaped)
-        grants, warning = _grants(source, pod, self._as_hami)
-        marked_for = "" if spec.node_name else metadata.labels.get(hami.ASSIGNED_NODE, "")
+            shaped = Shaped(_WHOLE_NODE, (), (), f"it cannot be read: {error}")
+        pod = with_terms(self._pod(source, shaped), source)
+        grants, warning = self._grants(source, shaped) if annotations else ((), "")
+        pinning, more = _pinning(source) if spec.node_name else (None, "")
+        marked_for = "" if spec.node_name else next(filter(None, map(metadata.labels.get, MARKS)), "")
+        started, served = (shaped.vendors[0].progress(source) if shaped.vendors else None) or _progress(source)
         scheduled = status.condition("PodScheduled") if not spec.node_name else None
         return PodRecord(
             pod=pod,
@@ -92,29 +90,29 @@ class PodReader:
             grants=grants,
             containers=shaped.containers,
             finished=status.phase in ("Succeeded", "Failed"),
-            started=status.phase != "Pending" or bool(status.container_statuses),
-            served=annotations.get(hami.BIND_PHASE) in ("success", "failed"),
+            started=started,
+            served=served,
             marked_for=marked_for,
             assigned=None if spec.node_name else _assignment(pod, annotations, grants),
             refusal=scheduled.message if scheduled and scheduled.status == "False" else None,
-            warning=warning,
+            warning=warning or more,
+            pinning=pinning,
         )
 
-    def _pod(self, source: wire.Pod, shaped: _Shaped) -> Pod:
+    def _pod(self, source: wire.Pod, shaped: Shaped) -> Pod:
         metadata, spec = source.metadata, source.spec
         owners = metadata.owner_references
         owner = next((each for each in owners if each.controller), owners[0] if owners else wire.Owner())
         unsupported = shaped.problem or unsupported_feature(source)
         # The API server sets a QoS class on creation, so the pod has passed any webhook that adds defaults.
-        if shaped.lacks_count and source.status.qos_class and not unsupported:
-            count = self._names.resource_count_name
+        if (count := shaped.lacks) and source.status.qos_class and not unsupported:
             unsupported = f"without a limit for {count} the kubelet never calls the device plugin; add {count}: 1"
         return Pod(
             namespace=sys.intern(metadata.namespace),
             name=metadata.name,
             uid=metadata.uid or metadata.key,
             shape=shaped.shape,
-            labels=_shared_labels(_own_labels(metadata)),
+            labels=_shared_labels(own_labels(metadata)),
             scheduler=sys.intern(spec.scheduler_name),
             priority=spec.priority or 0,
             may_preempt=spec.preemption_policy != "Never",
@@ -127,69 +125,34 @@ class PodReader:
             daemon=autoscaling.is_daemon(metadata, owner.kind),
             nominated="" if spec.node_name else source.status.nominated_node_name,
             booking=consumed_request(metadata.annotations),
+            appetite=appetite_of(source, shaped.shape.demand, self._estimation) if self._estimation else None,
+            owner_uid=sys.intern(owner.uid),
+            queueing=queueing_of(source),
             unsupported=unsupported,
             pinned_because=sys.intern(autoscaling.why_pinned(source, owner.kind)),
             needs_budget=metadata.namespace == "kube-system" and not autoscaling.is_vouched_for(source),
         )
 
-    def _shaped(self, source: wire.Pod) -> _Shaped:
-        """Pods come in few shapes, so the fields that make one are a cheaper key than the shape is to build."""
-        metadata, spec = source.metadata, source.spec
-        wishes = {key: metadata.annotations[key] for key in nvidia.WISH_KEYS if key in metadata.annotations}
-        resized = resized_containers(source)
-        needs_labels = spec.topology_spread_constraints or spec.affinity != _NO_AFFINITY
-        key = msgspec.json.encode(
-            (
-                (spec.containers, spec.init_containers, spec.resources, spec.overhead, resized, wishes),
-                (spec.node_selector, spec.affinity, spec.tolerations, spec.topology_spread_constraints),
-                (spec.host_network, spec.os, metadata.labels.get("kubernetes.io/os")),
-                (metadata.namespace, _own_labels(metadata)) if needs_labels else None,
-            )
-        )
-        if key not in self._shapes:
-            if len(self._shapes) >= _MOST_SHAPES:
-                self._shapes.clear()
-            self._shapes[key] = self._shape(source, wishes, resized)
-        return self._shapes[key]
-
-    def _shape(self, source: wire.Pod, wished: dict[str, str], resized: dict[str, Counter[str]]) -> _Shaped:
-        spec, names = source.spec, self._names
-        requests, problem, lacks_count = [], "", False
-        for container, transient in faults.containers_of(spec, names) if self._as_hami else spec.started_in_order():
-            try:
-                request = nvidia.request_of(container, names, transient=transient)
-            except ValueError as error:
-                # If it runs all the same, nobody knows how much of a card it has.
-                request, problem = DeviceRequest(container.name, VENDOR, 1, 0, 100, 100, transient), str(error)
-            if request:
-                requests.append(request)
-                lacks_count |= (
-                    names.resource_count_name not in container.resources.limits | container.resources.requests
-                )
+    def _grants(self, source: wire.Pod, shaped: Shaped) -> tuple[tuple[Grant, ...], str]:
+        requests, vendors = shaped.shape.demand.devices, self._vendors
+        grants: tuple[Grant, ...] = ()
         try:
-            wishes = nvidia.wishes_of(wished) if requests else CardWishes()
+            # Cards that are listed are taken, even by a pod that seems to ask for none.
+            for vendor in shaped.vendors or (vendors.nvidia,):
+                grants += vendor.grants(source, [request for request in requests if request.vendor == vendor.name])
+            if not grants and allocation.ALLOCATED in source.metadata.annotations:
+                grants = vendors.koordinator.grants(source, requests)
         except ValueError as error:
-            wishes, problem = CardWishes(), problem or str(error)
-        totals = effective_request(spec, resized, ignored=nvidia.share_resources(names))
-        resources = tuple(sorted(totals.items()))
-        demand = Demand(resources, tuple(requests), wishes, hami.node_policy(wished) if requests else None)
-        shape = Shape(demand, constraints_of(spec, source.metadata.namespace, source.metadata.labels))
-        containers = tuple(container.name for container, _ in spec.started_in_order())
-        return _Shaped(_shared_shape(shape), containers, problem or unsupported_resource(resources), lacks_count)
-
-
-@lru_cache(maxsize=_MOST_SHAPES)
-def _shared_shape(shape: Shape) -> Shape:
-    return shape
+            return (), f"pod {source.metadata.key}: {error}, so it is counted on every card."
+        ending = not self._as_hami and any(grant.transient for grant in grants)
+        if ending and source.status.condition("Initialized").status == "True":
+            return tuple(grant for grant in grants if not grant.transient) or grants, ""
+        return grants, ""
 
 
 @lru_cache(maxsize=1 << 12)
 def _shared_labels(labels: tuple[tuple[str, str], ...]) -> Labels:
     return {sys.intern(key): sys.intern(value) for key, value in labels}
-
-
-def _own_labels(metadata: wire.Metadata) -> tuple[tuple[str, str], ...]:
-    return tuple(label for label in metadata.labels.items() if label[0] != hami.ASSIGNED_NODE)
 
 
 def _claims(source: wire.Pod) -> tuple[str, ...]:
@@ -205,19 +168,19 @@ def _ephemeral_claims(source: wire.Pod) -> tuple[str, ...]:
     return tuple(f"{source.metadata.key}-{volume.name}" for volume in source.spec.volumes if volume.ephemeral)
 
 
-def _grants(source: wire.Pod, pod: Pod, as_hami: bool) -> tuple[tuple[Grant, ...], str]:
-    device_list = source.metadata.annotations.get(nvidia.ALLOCATED)
-    if device_list is None:
-        return (), ""
+def _pinning(source: wire.Pod) -> tuple[Pinning | None, str]:
+    annotations = source.metadata.annotations
+    if allocation.ALLOCATED not in annotations and RESOURCE_STATUS not in annotations:
+        return None, ""
     try:
-        if as_hami:
-            return faults.grants_of(device_list, source), ""
-        grants = nvidia.grants_of(device_list, pod.shape.demand.devices)
+        return allocation.pinning_of(annotations), ""
     except ValueError as error:
-        return (), f"pod {pod.key}: {nvidia.ALLOCATED} cannot be read ({error}), so it is counted on every card."
-    if any(grant.transient for grant in grants) and source.status.condition("Initialized").status == "True":
-        return tuple(grant for grant in grants if not grant.transient) or grants, ""
-    return grants, ""
+        return Pinning(unknown=True), f"pod {source.metadata.key} is counted on every adapter and CPU: {error}."
+
+
+def _progress(source: wire.Pod) -> tuple[bool, bool]:
+    started = source.status.phase != "Pending" or bool(source.status.container_statuses)
+    return started, source.metadata.annotations.get(hami.BIND_PHASE) in ("success", "failed")
 
 
 def _assignment(pod: Pod, annotations: wire.Strings, grants: tuple[Grant, ...]) -> Hold | None:

@@ -1,0 +1,106 @@
+"""The part of a pod that decides where it can go."""
+
+from collections import Counter
+from functools import lru_cache
+
+import msgspec
+from msgspec.structs import replace
+
+from stowage.formats import hami
+from stowage.formats.config import HamiConfig
+from stowage.formats.koordinator import allocation, locality
+from stowage.formats.nvidia import faults
+from stowage.formats.objects import wire
+from stowage.formats.objects.constraints import constraints_of
+from stowage.formats.objects.requests import effective_request, resized_containers
+from stowage.formats.unsupported import unsupported_resource
+from stowage.formats.vendors.base import Vendor, Wants
+from stowage.formats.vendors.registry import MARKS, vendors_of
+from stowage.model.selectors import exactly
+from stowage.model.shape import Demand, Shape
+from stowage.model.value import Value
+
+_MOST_SHAPES = 1 << 14
+_NO_AFFINITY = wire.Affinity()
+
+
+class Shaped(Value, frozen=True):
+    shape: Shape
+    containers: tuple[str, ...]
+    # Those whose cards it asks for.
+    vendors: tuple[Vendor, ...]
+    problem: str
+    # The resource that says how many cards, if a container asks for a share without it.
+    lacks: str = ""
+
+
+class ShapeReader:
+    def __init__(self, names: HamiConfig, *, as_hami: bool, counting: bool) -> None:
+        self._names, self._as_hami, self._counting = names, as_hami, counting
+        self._vendors = vendors_of(names, as_hami)
+        self._wish_keys = self._vendors.wish_keys.union(locality.KEYS)
+        self._shapes: dict[bytes, Shaped] = {}
+
+    def read(self, source: wire.Pod) -> Shaped:
+        """Pods come in few shapes, so the fields that make one are a cheaper key than the shape is to build."""
+        metadata, spec = source.metadata, source.spec
+        wishes = [each for each in metadata.annotations.items() if each[0] in self._wish_keys]
+        resized = resized_containers(source)
+        needs_labels = spec.topology_spread_constraints or spec.affinity != _NO_AFFINITY
+        key = msgspec.json.encode(
+            (
+                (spec.containers, spec.init_containers, spec.resources, spec.overhead, resized, wishes),
+                (spec.node_selector, spec.affinity, spec.tolerations, spec.topology_spread_constraints),
+                (spec.host_network, spec.os, metadata.labels.get("kubernetes.io/os")),
+                (locality.is_pinned(source), allocation.wants_isolation(metadata.labels)),
+                (metadata.namespace, own_labels(metadata)) if needs_labels else None,
+            )
+        )
+        if key not in self._shapes:
+            if len(self._shapes) >= _MOST_SHAPES:
+                self._shapes.clear()
+            self._shapes[key] = self._shape(source, resized)
+        return self._shapes[key]
+
+    def _shape(self, source: wire.Pod, resized: dict[str, Counter[str]]) -> Shaped:
+        metadata, spec = source.metadata, source.spec
+        vendors, wants = self._wants(source)
+        totals = effective_request(spec, resized, ignored=self._vendors.per_card)
+        unknown = (name for name in totals.keys() - self._vendors.resources if name not in allocation.ADAPTERS.values())
+        problem = wants.problem or unsupported_resource(sorted(unknown))
+        try:
+            wanted = locality.locality_of(source, totals)
+        except ValueError as error:
+            wanted, problem = None, problem or str(error)
+        policy = hami.node_policy(metadata.annotations) if wants.requests else None
+        demand = Demand(tuple(sorted(totals.items())), wants.requests, wants.wishes, policy, wanted)
+        constraints = constraints_of(spec, metadata.namespace, metadata.labels)
+        if needed := exactly(wants.node_labels):
+            constraints = replace(constraints, nodes=tuple((*selector, *needed) for selector in constraints.nodes))
+        containers = tuple(container.name for container, _ in spec.started_in_order())
+        return Shaped(_shared(Shape(demand, constraints)), containers, vendors, problem, wants.lacks)
+
+    def _wants(self, source: wire.Pod) -> tuple[tuple[Vendor, ...], Wants]:
+        metadata, spec = source.metadata, source.spec
+        started = faults.containers_of(spec, self._names) if self._as_hami else spec.started_in_order()
+        asked = self._vendors.asked_by((container for container, _ in started), metadata.annotations)
+        found = {vendor: wants for vendor in asked if (wants := vendor.wants(started, metadata)).requests}
+        if len(found) > 1:
+            problem = f"it asks for {' and '.join(vendor.name for vendor in found)} cards; ask for one vendor's"
+            return tuple(found), Wants(tuple(it for each in found.values() for it in each.requests), problem=problem)
+        for vendor, wants in found.items():
+            if vendor.bound_by and not (wants.problem or self._counting):
+                wants = replace(
+                    wants, problem=f"only {vendor.bound_by} can give it the share of a card that it asks for"
+                )
+            return (vendor,), wants
+        return (), Wants()
+
+
+def own_labels(metadata: wire.Metadata) -> tuple[tuple[str, str], ...]:
+    return tuple(label for label in metadata.labels.items() if label[0] not in MARKS)
+
+
+@lru_cache(maxsize=_MOST_SHAPES)
+def _shared(shape: Shape) -> Shape:
+    return shape

@@ -1,0 +1,93 @@
+"""All the vendors, and the questions that are put to all of them at once."""
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+from msgspec.structs import replace
+
+from stowage.formats import hami
+from stowage.formats.config import HamiConfig
+from stowage.formats.koordinator import allocation
+from stowage.formats.nvidia.vendor import Nvidia
+from stowage.formats.objects import wire
+from stowage.formats.vendors import ascend, cambricon
+from stowage.formats.vendors.amd import Amd
+from stowage.formats.vendors.base import Handover, Inventory, Vendor, given
+from stowage.formats.vendors.hygon import Hygon
+from stowage.formats.vendors.kai import Kai
+from stowage.formats.vendors.koordinator import Koordinator
+from stowage.formats.vendors.volcano import Volcano
+from stowage.model.node import Node, Resources
+from stowage.model.pod import Placement
+from stowage.model.selectors import Labels
+
+LOCKS = (hami.LOCK, cambricon.LOCK)
+# One of these goes on a pod before a Binding that names devices is sent.
+MARKS = (hami.ASSIGNED_NODE, allocation.ASSIGNED_NODE)
+
+
+class Vendors:
+    def __init__(self, config: HamiConfig, as_hami: bool) -> None:
+        devices = config.devices
+        self.nvidia, self.koordinator = Nvidia(config, as_hami=as_hami), Koordinator()
+        self._others: tuple[Vendor, ...] = (
+            Amd(devices.amd),
+            *(ascend.Ascend(chip, devices.vnpus) for chip in devices.vnpus.configs or ascend.CHIPS),
+            cambricon.Cambricon(devices.cambricon),
+            Hygon(devices.hygon),
+            Kai(),
+            self.koordinator,
+            Volcano(),
+        )
+        self.all = (self.nvidia, *self._others)
+        self._named = {vendor.name.lower(): vendor for vendor in self.all}
+        self.resources = frozenset(name for vendor in self.all for name in vendor.resources)
+        self.per_card = frozenset(name for vendor in self.all for name in vendor.per_card)
+        self.wish_keys = frozenset(key for vendor in self.all for key in (*vendor.marks, *vendor.wish_keys))
+        self.written_keys = tuple(dict.fromkeys(key for vendor in self.all for key in vendor.written_keys))
+        self._signs = frozenset(sign for vendor in self._others for sign in vendor.signs)
+
+    def named(self, name: str) -> Vendor | None:
+        return self._named.get(name.lower())
+
+    def asked_by(self, containers: Iterable[wire.Container], annotations: Labels) -> list[Vendor]:
+        named = {resource for container in containers for resource in given(container)}
+        return [
+            vendor
+            for vendor in self.all
+            if not (named.isdisjoint(vendor.resources) and annotations.keys().isdisjoint(vendor.marks))
+        ]
+
+    def inventory(self, node: wire.Node, allocatable: Resources) -> Inventory:
+        annotations, nvidia = node.metadata.annotations, self.nvidia
+        if self._signs.isdisjoint(allocatable) and self._signs.isdisjoint(annotations):
+            return nvidia.inventory(node, allocatable) or Inventory()
+        found = {vendor: each for vendor in self._others if (each := vendor.inventory(node, allocatable))}
+        # HAMi's other annotations and labels suggest NVIDIA's cards only where there are no others.
+        if annotations.get(nvidia.register) or allocatable.get(nvidia.count_resource) or not found:
+            found = {nvidia: nvidia.inventory(node, allocatable) or Inventory(), **found}
+        if any(each.registered for each in found.values()):
+            found.pop(self.koordinator, None)  # Its agent reports every node's cards, whoever hands them out.
+        return Inventory(
+            () if self.koordinator in found else tuple(card for each in found.values() for card in each.cards),
+            sum(each.advertised for each in found.values()),
+            any(each.registered for each in found.values()),
+            any(each.awaited for each in found.values()),
+            " ".join(each.warning for each in found.values() if each.warning),
+        )
+
+    def handover(self, placement: Placement, node: Node, containers: Sequence[str], now: float) -> Handover | None:
+        """None if a bare Binding will do."""
+        cards, steps = {card.id: card for card in node.devices}, None
+        vendor = self.named(cards[placement.grants[0].device].vendor) if placement.grants else None
+        if vendor:
+            steps = vendor.handover(placement, cards, containers, now)
+        if placement.pinning is None or vendor is self.koordinator:
+            return steps
+        more = allocation.handover(placement, {})
+        return replace(steps, annotations={**steps.annotations, **more.annotations}) if steps else more
+
+
+@lru_cache(maxsize=8)
+def vendors_of(config: HamiConfig, as_hami: bool = False) -> Vendors:
+    return Vendors(config, as_hami)
