@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
+from msgspec.structs import replace
+
 from stowage.engine.accounts import Accounts
 from stowage.engine.attributes import Attributes
 from stowage.engine.by_label import ByLabel
@@ -16,7 +18,7 @@ from stowage.engine.evictables import Columns, Evictables
 from stowage.engine.ledger import Ledger
 from stowage.engine.loads import Loads
 from stowage.engine.mix import Mix
-from stowage.engine.reserved import accepts, remainder
+from stowage.engine.reserved import accepts, assumed_cards, remainder
 from stowage.engine.surveys import Surveys
 from stowage.engine.tenancy import Tenancy, loads_of
 from stowage.model.batch import Gang
@@ -191,6 +193,11 @@ class Cluster:
                 self._hold_remainder(drawn[1])
 
     def set_reservation(self, reservation: Reservation) -> None:
+        node = self.nodes.get(reservation.node)
+        if node and not reservation.grants and any(card.shared for card in node.devices):
+            self.remove(Purpose.RESERVATION.hold_id(reservation.uid))
+            cards = self.ledger.cards_of(self.ledger.rows[node.name])
+            reservation = replace(reservation, grants=assumed_cards(reservation, self.owners(reservation), node, cards))
         self._record(reservation.uid, reservation)
         self._hold_remainder(reservation.uid)
 

@@ -8,9 +8,9 @@ from stowage.engine import kernel
 from stowage.engine.allotment import allot, is_available, unconfirmed
 from stowage.engine.cluster import Cluster
 from stowage.engine.layout import Floats, Mask, Refusals
-from stowage.engine.rules import LABEL_RULES, NEIGHBOUR_RULES
+from stowage.engine.rules import GATES, LABEL_RULES, NEIGHBOUR_RULES
 from stowage.engine.rules.named_cards import without_named_cards
-from stowage.engine.rules.rule import first_of, refuse
+from stowage.engine.rules.rule import Rule, first_of, refuse
 from stowage.engine.rules.volumes import choose_volumes
 from stowage.engine.scores import PREFERENCES
 from stowage.engine.scores.score import Score, between_extremes
@@ -83,7 +83,7 @@ def judge(cluster: Cluster, pod: Pod) -> Refusals:
     for row in unconfirmed(cluster, pod.shape.demand, (refusals | survey.refusals) == 0):
         if isinstance(outcome := _allocate(cluster, pod, row, tightest=False), Reason):
             survey.refusals[row] = outcome
-    return first_of(first_of(_label_refusals(cluster, pod), survey.refusals.astype(np.uint8)), refusals)
+    return first_of(first_of(_rule_refusals(cluster, pod, GATES), survey.refusals.astype(np.uint8)), refusals)
 
 
 def scores(cluster: Cluster, pod: Pod, feasible: Mask) -> dict[str, Floats]:
@@ -117,9 +117,9 @@ def _label_refusals(cluster: Cluster, pod: Pod) -> Refusals:
     return first_of(refusals, without_named_cards(ids, cluster)) if ids else refusals
 
 
-def _rule_refusals(cluster: Cluster, pod: Pod) -> Refusals:
+def _rule_refusals(cluster: Cluster, pod: Pod, rules: tuple[Rule, ...] = NEIGHBOUR_RULES) -> Refusals:
     refusals = _label_refusals(cluster, pod)
-    for rule in NEIGHBOUR_RULES:
+    for rule in rules:
         if (more := rule.refusals(pod, cluster)) is not None:
             refusals = first_of(refusals, more)
     return refusals

@@ -27,6 +27,10 @@ class Harm(NamedTuple):
     victims: int
     priority_sum: int
 
+    def plus(self, other: "Harm") -> "Harm":
+        summed = Harm(*(own + more for own, more in zip(self, other, strict=True)))
+        return summed._replace(highest_priority=max(self.highest_priority, other.highest_priority))
+
 
 def openings(cluster: Cluster, entitlement: Entitlement, among: Mask | None = None) -> Iterator[tuple[Harm, str]]:
     """Nodes, each with a harm that no preemption there can go below, least first."""

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from stowage.engine.tenancy import Tenancy
+from stowage.engine.layout import Records
+from stowage.engine.tenancy import Tenancy, grant_of
 from stowage.model.node import Node
 from stowage.model.pod import Grant, Hold, Placement, Pod, Purpose
 from stowage.model.reservation import Reservation
@@ -34,7 +35,7 @@ def remainder(reservation: Reservation, owners: Sequence[Tenancy], node: Node | 
     if owners and reservation.once:
         return None
     pod, grants = reservation.stand_in, reservation.grants
-    if owners and node:
+    if node and (owners or not any(card.shared for card in node.devices)):
         demand = pod.shape.demand
         left = Counter(dict(demand.resources))
         for owner in owners:
@@ -43,10 +44,32 @@ def remainder(reservation: Reservation, owners: Sequence[Tenancy], node: Node | 
             grants = _left_of(grants, owners, node)
             devices = demand.devices if grants or not reservation.grants else ()
         else:  # Whole cards are interchangeable.
-            count = sum(each.count for each in demand.devices) - sum(len(owner.loads) for owner in owners)
-            grants, devices = (), tuple(replace(each, count=count) for each in demand.devices[:1] if count > 0)
-        pod = pod.asking(Demand(tuple(sorted(left.items())), devices))
+            count = sum(each.count for each in demand.devices if not each.transient) - sum(
+                len(owner.loads) for owner in owners
+            )
+            grants, devices = (
+                (),
+                tuple(replace(each, count=count, transient=False) for each in demand.devices[:1] if count > 0),
+            )
+        pod = pod.asking(Demand(tuple(sorted(left.items())), devices, demand.wishes))
     return Hold(Placement(pod, reservation.node, grants), Purpose.RESERVATION)
+
+
+def assumed_cards(reservation: Reservation, owners: Sequence[Tenancy], node: Node, cards: Records) -> tuple[Grant, ...]:
+    """For one that somebody else placed: its owners' cards, then the fullest with room, then the emptiest."""
+    theirs = {load.position for owner in owners for load in owner.loads}
+    memory, cores = ((cards[part] - cards[f"used_{part}"]).tolist() for part in ("memory", "cores"))
+    grants = []
+    for request in (each for each in reservation.stand_in.shape.demand.devices if not each.transient):
+        asked = {at: grant_of(request, card) for at, card in enumerate(node.devices) if card.vendor == request.vendor}
+        fitting = {at for at, grant in asked.items() if memory[at] >= grant.memory_mib and cores[at] >= grant.cores}
+        order = sorted(
+            asked, key=lambda at: (at not in theirs, at not in fitting, memory[at] * (1 if at in fitting else -1))
+        )
+        for at in order[: request.count]:
+            grants.append(asked[at])
+            memory[at], cores[at] = memory[at] - asked[at].memory_mib, cores[at] - asked[at].cores
+    return tuple(grants)
 
 
 def _left_of(grants: tuple[Grant, ...], owners: Sequence[Tenancy], node: Node) -> tuple[Grant, ...]:

@@ -15,6 +15,8 @@ def settings_of(config: Config) -> Settings:
         scheduler.weights,
         nodes,
         rebalancing=config.rebalancer,
+        starved_after=scheduler.gangs.starved_after,
+        hold_for=scheduler.gangs.hold_for,
         load=scheduler.load,
         leanings=scheduler.resources,
         scarce=scheduler.scarce,

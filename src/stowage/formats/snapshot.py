@@ -1,5 +1,6 @@
 """Gather objects, from files or from a cluster, into the snapshot that planners take."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 
 import msgspec
@@ -7,6 +8,7 @@ from msgspec.structs import replace
 
 from stowage.formats import state
 from stowage.formats.config import Config
+from stowage.formats.koordinator.quotas import ElasticQuota, read_tree
 from stowage.formats.objects import storage, wire
 from stowage.formats.objects.background import KINDS, Background, PriorityClass
 from stowage.formats.objects.nodes import NodeRecord, read_node
@@ -41,7 +43,12 @@ class SnapshotBuilder:
         self._priority_classes: dict[str, str] = {}
         self._what_ifs: dict[tuple[str, str], tuple[Workload, list[PodRecord]]] = {}
         self._custom: list[CustomObject] = []
+        self._succeeded: dict[str, str] = {}
         self._latest = 0.0
+
+    @property
+    def has_waiting_gang(self) -> bool:
+        return any(each.pending and each.pod.terms.gang for each in self._pods.values())
 
     def add(self, kind: str, api_version: str, json: wire.Json, where: str) -> None:
         if kind in _NOT_PLANNED_FOR:
@@ -77,6 +84,7 @@ class SnapshotBuilder:
             if not each.finished
         ]
         pods += self._what_if_pods()
+        reservations = self._background.reservations(self._reader, now)
         groups = roster.groups(self.state.backed_off(now), {})
         daemons = self._background.daemons(self._reader) or _daemons_among(pods)
         deadline = self._config.autoscaler.startup_deadline
@@ -86,12 +94,16 @@ class SnapshotBuilder:
         snapshot = Snapshot(
             nodes=tuple(nodes.values()),
             running=tuple(each.placement for each in pods if each.node),
-            pending=tuple(each.pod for each in pods if each.pending),
+            pending=(
+                *(each.pod for each in pods if each.pending),
+                *(it.stand_in for it in reservations if not it.node),
+            ),
+            reservations=reservations,
             holds=tuple(
                 each.assigned for each in pods if each.pending and each.assigned and each.assigned.expires > now
             ),
             budgets=self._background.budgets(),
-            surroundings=self._background.surroundings(self._config.hami),
+            surroundings=self._background.surroundings(self._config.hami, Counter(self._succeeded.values())),
             fleet=fleet,
             settings=settings_of(self._config),
             now=now,
@@ -122,6 +134,9 @@ class SnapshotBuilder:
         self._latest = max(self._latest, record.pod.created)
         if key not in self._pods or _order(record.version) >= _order(self._pods[key].version):
             self._pods[key] = record
+            self._succeeded.pop(key, None)
+            if record.pod.terms.gang and source.status.phase == "Succeeded":
+                self._succeeded[key] = record.pod.terms.gang
             if source.spec.priority is None and source.spec.priority_class_name:
                 self._priority_classes[key] = source.spec.priority_class_name
 
@@ -165,6 +180,8 @@ class SnapshotBuilder:
             found.append(f"pods on {len(strays)} nodes that are not listed, such as {min(strays)}, are left out.")
         if any(each.pod.claims for each in pods) and not any(self._background.all(storage.PersistentVolumeClaim)):
             found.append("pods use volume claims, but none is listed. Save pvc,pv,storageclass too.")
+        faults = read_tree(self._background.all(ElasticQuota), self._config.hami).faults
+        found += [f"ElasticQuota {each.metadata.key}: {fault}." for each, fault in faults]
         for group in fleet.groups:
             if group.template is None:
                 found.append(f"group {group.name} has no template and no node to learn one from, so it cannot grow.")

@@ -129,3 +129,5 @@ class Plan(Value, frozen=True):
     replacements: tuple[Replacement, ...] = ()
     # They come before the removals. The pods that they open room for are not among the `placements`.
     moves: tuple[Move, ...] = ()
+    # Those of the `placements` that must be kept until the rest of their gang's nodes have started.
+    promised: tuple[Placement, ...] = ()

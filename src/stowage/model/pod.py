@@ -1,11 +1,13 @@
 """Pods, and the room that they take or are promised."""
 
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from typing import Self
 
 from msgspec.structs import replace
 
-from stowage.model.batch import Terms
+from stowage.model.batch import Gang, Terms
 from stowage.model.selectors import Labels, Selector
 from stowage.model.shape import Demand, Shape
 from stowage.model.topology import Pinning
@@ -138,10 +140,26 @@ class Hold(Value, frozen=True):
 
 
 class Unit(Value, frozen=True):
-    """Pods that are placed together: at least `minimum` of them, or none."""
+    """One pod, or the waiting members of some gangs in rank order. Each gang gets what it `needs`, or none gets any."""
 
     pods: tuple[Pod, ...]
-    minimum: int = 1
+    gangs: tuple[Gang, ...] = ()
+    needs: Mapping[str, int] = {}
+    # Why it is not even tried.
+    obstacle: str = ""
+    # Some of its members are bound, and are of no use without these.
+    resumed: bool = False
+
+    @property
+    def is_gang(self) -> bool:
+        return bool(self.gangs or self.obstacle)
+
+    @property
+    def gathers(self) -> bool:
+        return any(gang.gathers for gang in self.gangs)
+
+    def is_served_by(self, pods: Iterable[Pod]) -> bool:
+        return Counter(self.needs) <= Counter(pod.terms.gang for pod in pods)
 
 
 class Budget(Value, frozen=True):

@@ -1,6 +1,6 @@
 """Say where a pod fits or why it does not, judged alone against the cluster as it is."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 import numpy as np
 from msgspec.structs import replace
@@ -8,47 +8,95 @@ from msgspec.structs import replace
 from stowage.engine import fit
 from stowage.engine.cluster import Cluster
 from stowage.engine.diagnosis import diagnose, rows_by_name
-from stowage.model.plan import Explanation
-from stowage.model.pod import Pod, Purpose, Unit
+from stowage.engine.rules.rule import listing
+from stowage.model.plan import Explanation, Refusal
+from stowage.model.pod import Placement, Pod, Purpose, Unit
 from stowage.model.snapshot import Fleet, Snapshot
 from stowage.planning.buying.basket import Basket
 from stowage.planning.displace import release
-from stowage.planning.pipeline import buys_nothing, why_not_bought
+from stowage.planning.gangs import name_of, place_gang, why_not_tried
+from stowage.planning.growth import buys_nothing, grow
+from stowage.planning.job_preemption import preempt_for
+from stowage.planning.pipeline import why_not_bought
 from stowage.planning.preempt import awaiting, renominate
 from stowage.planning.scale_up import prospects
-from stowage.planning.schedule import likeness, place_unit
+from stowage.planning.schedule import refusal_of
+from stowage.planning.seating import has_claims, seat
 from stowage.planning.suggest import suggestions
+from stowage.planning.units import admit, likeness
 
 _BEST_FEW = 3
 
 
 def explain_all(snapshot: Snapshot, pods: Iterable[Pod]) -> Iterator[Explanation]:
-    cluster = Cluster.of(snapshot)
+    return explain_in(Cluster.of(snapshot), snapshot.pending, snapshot.fleet, pods, snapshot.now)
+
+
+def explain_in(
+    cluster: Cluster, pending: Sequence[Pod], fleet: Fleet, pods: Iterable[Pod], now: float
+) -> Iterator[Explanation]:
+    """A member of a gang is judged with the others."""
     fit.expect(cluster)
-    for nominee in sorted((pod for pod in snapshot.pending if pod.nominated), key=lambda pod: pod.queue_order):
-        renominate(cluster, nominee, snapshot.now)
+    for nominee in sorted((pod for pod in pending if pod.nominated), key=lambda pod: pod.queue_order):
+        renominate(cluster, nominee, now)
+    units = admit(cluster, (pod for pod in pending if pod.terms.gang))
+    gangs = {pod.uid: unit for unit in units if unit.is_gang for pod in unit.pods}
     known: dict[Hashable, Explanation] = {}
     for pod in pods:
-        key = pod.uid if cluster.placement(pod.uid) or cluster.holds_for(pod) else likeness(pod)
+        key = pod.uid if pod.uid in gangs or cluster.placement(pod.uid) or has_claims(cluster, pod) else likeness(pod)
         if key not in known:
             with cluster.trial():
-                known[key] = _explain(cluster, snapshot.fleet, pod, snapshot.now)
+                if pod.uid in gangs:
+                    known |= {each.pod.uid: each for each in _explain_gang(cluster, fleet, gangs[pod.uid], now)}
+                else:
+                    known[key] = _explain(cluster, fleet, pod, now)
         yield replace(known[key], pod=pod)
+
+
+def _explain_gang(cluster: Cluster, fleet: Fleet, unit: Unit, now: float) -> Iterator[Explanation]:
+    placed = place_gang(cluster, unit)
+    if isinstance(placed, Refusal):
+        refusal, advice = _gang_outlook(cluster, fleet, unit, placed, now)
+        yield from (Explanation(pod, (), {}, refusal, (), advice) for pod in unit.pods)
+        return
+    nodes = {each.pod.uid: each.node for each in placed}
+    for pod in unit.pods:
+        if node := nodes.get(pod.uid):
+            yield Explanation(
+                pod, (node,), {}, Refusal({}, f"{name_of(unit)} fits, and it would go to {node}."), (), ()
+            )
+        else:
+            refusal = diagnose(cluster, pod)
+            message = f"{name_of(unit)} fits without it. {refusal.message}"
+            yield Explanation(pod, (), {}, replace(refusal, message=message), (), ())
+
+
+def _gang_outlook(
+    cluster: Cluster, fleet: Fleet, unit: Unit, refusal: Refusal, now: float
+) -> tuple[Refusal, tuple[str, ...]]:
+    if why_not_tried(cluster, unit):
+        return refusal, ()
+    if preemptions := preempt_for(cluster, unit, now):
+        victims = listing([victim.pod.key for each in preemptions for victim in each.victims])
+        return refusal, (f"Wait: it will preempt {victims}." if victims else "Wait: pods are making way for it.",)
+    purchase = grow(cluster, fleet, list(cluster.nodes), list(fleet.promises), unit.pods, now)
+    if purchase.growth.placements:
+        groups = listing([each.group for each in purchase.growth.scale_ups])
+        return refusal, (
+            f"Wait: it will fit with new nodes of {groups}." if groups else "Wait: its nodes are starting.",
+        )
+    return replace(refusal, message=f"{refusal.message} {purchase.refused.get(unit.pods[0].uid, '')}".rstrip()), ()
 
 
 def _explain(cluster: Cluster, fleet: Fleet, pod: Pod, now: float) -> Explanation:
     # The room that it has, or that is kept for it, is no obstacle to it.
     running = cluster.placement(pod.uid)
     cluster.remove(pod.uid)
-    if not pod.gated and (placed := place_unit(cluster, Unit((pod,)))):
-        cluster.remove(Purpose.BIND.hold_id(pod.uid))
-        feasible, scores = _ranked(cluster, pod, placed[0].node)
-        outlook = f"is on {running.node}" if running else f"would go to {placed[0].node}"
-        message = f"It fits on {len(feasible)} of {len(cluster.nodes)} nodes, and {outlook}."
-        return Explanation(pod, feasible, scores, replace(diagnose(cluster, pod), message=message), (), ())
+    if not pod.gated and (placed := seat(cluster, pod)):
+        return _fitting(cluster, placed, f"is on {running.node}" if running else f"would go to {placed.node}")
     nomination = cluster.holds.get(Purpose.NOMINATION.hold_id(pod.uid))
     release(cluster, cluster.holds_for(pod)[:1])
-    refusal = diagnose(cluster, pod)
+    refusal = refusal_of(cluster, pod)
     if nomination:
         return Explanation(pod, (), {}, replace(refusal, message=awaiting(nomination.placement)), (), ())
     if running:
@@ -62,6 +110,21 @@ def _explain(cluster: Cluster, fleet: Fleet, pod: Pod, now: float) -> Explanatio
     return Explanation(pod, (), {}, replace(refusal, message=message), groups, advice)
 
 
+def _fitting(cluster: Cluster, placed: Placement, outlook: str) -> Explanation:
+    pod = placed.pod
+    if drawn := pod.terms.reservation:
+        return Explanation(
+            pod, (placed.node,), {}, Refusal({}, f"It fits reservation {drawn[0]}, and {outlook}."), (), ()
+        )
+    cluster.remove(Purpose.BIND.hold_id(pod.uid))
+    cluster.remove(Purpose.RESERVATION.hold_id(pod.uid))
+    if pod.terms.ignores_reservations:
+        release(cluster, [hold for hold in cluster.holds.values() if hold.purpose is Purpose.RESERVATION])
+    feasible, scores = _ranked(cluster, pod, placed.node)
+    message = f"It fits on {len(feasible)} of {len(cluster.nodes)} nodes, and {outlook}."
+    return Explanation(pod, feasible, scores, replace(diagnose(cluster, pod), message=message), (), ())
+
+
 def _starting_node_for(cluster: Cluster, fleet: Fleet, pod: Pod) -> str:
     with cluster.trial():
         starting = () if buys_nothing(pod) else Basket(cluster, fleet).nodes
@@ -70,6 +133,8 @@ def _starting_node_for(cluster: Cluster, fleet: Fleet, pod: Pod) -> str:
 
 def _ranked(cluster: Cluster, pod: Pod, chosen: str) -> tuple[tuple[str, ...], dict[str, dict[str, float]]]:
     feasible = np.equal(fit.judge(cluster, pod), 0)
+    if not feasible.any():
+        return (chosen,), {}  # It fits only on room that it shares with an owner, or that it is excused a quota for.
     scores = fit.scores(cluster, pod, feasible)
     totals, ledger = np.sum(list(scores.values()), axis=0), cluster.ledger
     rows = [row for row in rows_by_name(cluster).tolist() if feasible[row]]

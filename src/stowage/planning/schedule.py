@@ -1,17 +1,20 @@
 """Give pending pods room on the nodes that are there: what is held for them, what is free, or another's."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-
-from msgspec.structs import replace
 
 from stowage.engine import fit
 from stowage.engine.cluster import Cluster
-from stowage.engine.rules.volumes import untried_nodes
-from stowage.model.plan import Preemption
-from stowage.model.pod import Hold, Placement, Pod, Purpose, Unit
-from stowage.planning.displace import displace_holds
+from stowage.engine.diagnosis import diagnose
+from stowage.model.plan import Preemption, Refusal
+from stowage.model.pod import Placement, Pod, Purpose, Unit
+from stowage.model.reason import Reason
+from stowage.planning.displace import release
+from stowage.planning.gangs import place_gang, why_not_tried
+from stowage.planning.job_preemption import hold_freed_room, preempt_for
 from stowage.planning.preempt import preempt, renominate
+from stowage.planning.seating import has_claims, own_holds, seat
+from stowage.planning.units import likeness
 
 
 @dataclass
@@ -20,11 +23,11 @@ class Outcome:
     placed: list[Placement] = field(default_factory=list)
     preemptions: list[Preemption] = field(default_factory=list)
     unplaced: list[Pod] = field(default_factory=list)
+    # By UID, for the members of gangs. A member that would fit alone cannot be diagnosed alone.
+    refusals: dict[str, Refusal] = field(default_factory=dict)
 
-
-def admit(pods: Iterable[Pod]) -> list[Unit]:
-    """Form the units to place, most important first."""
-    return [Unit((pod,)) for pod in sorted(pods, key=lambda pod: pod.queue_order)]
+    def refusal(self, cluster: Cluster, pod: Pod) -> Refusal:
+        return self.refusals.get(pod.uid) or refusal_of(cluster, pod)
 
 
 def schedule(cluster: Cluster, units: Sequence[Unit], now: float) -> Outcome:
@@ -35,16 +38,29 @@ def schedule(cluster: Cluster, units: Sequence[Unit], now: float) -> Outcome:
     while units:
         placed_before = len(outcome.placed)
         refused = _offer_each(cluster, units, now, outcome)
-        # A pod may have been waiting for peers that came after it in the queue.
+        # A pod may have been waiting for peers, or a reservation, that came after it in the queue.
         again = len(outcome.placed) > placed_before
-        units = [unit for unit in refused if again and _awaits_peers(unit)]
-        outcome.unplaced += [pod for unit in refused if not (again and _awaits_peers(unit)) for pod in unit.pods]
+        units = []
+        for unit in refused:
+            if again and _awaits_others(cluster, unit):
+                units.append(unit)
+            else:
+                outcome.unplaced += unit.pods
     return outcome
 
 
-def _awaits_peers(unit: Unit) -> bool:
-    constraints = unit.pods[0].shape.constraints
-    return bool(constraints.spreads) or any(not term.repels for term in constraints.peers)
+def refusal_of(cluster: Cluster, pod: Pod) -> Refusal:
+    reservation = cluster.reservations.get(pod.uid)
+    if reservation and reservation.adopts and reservation.must_adopt and not pod.unsupported:
+        words = "It must be placed around a running pod that it would own, and fits around none."
+        return Refusal({Reason.POD_AFFINITY_MISMATCH: len(cluster.nodes)}, words)
+    return diagnose(cluster, pod)
+
+
+def _awaits_others(cluster: Cluster, unit: Unit) -> bool:
+    pod = unit.pods[0]
+    peers = pod.shape.constraints.spreads or any(not term.repels for term in pod.shape.constraints.peers)
+    return bool(peers or (cluster.reservations and cluster.reservations_for(pod)))
 
 
 def _offer_each(cluster: Cluster, units: Sequence[Unit], now: float, outcome: Outcome) -> list[Unit]:
@@ -53,72 +69,56 @@ def _offer_each(cluster: Cluster, units: Sequence[Unit], now: float, outcome: Ou
     # Until something changes, what failed for one pod will fail for its twins.
     hopeless: set[Hashable] = set()
     for unit in units:
-        first = unit.pods[0]
-        if first.gated or (hopeless and likeness(first) in hopeless and not cluster.holds_for(first)):
-            refused.append(unit)
-        elif placed := place_unit(cluster, unit):
-            outcome.placed += placed
-            outcome.unplaced += [pod for pod in unit.pods if all(each.pod is not pod for each in placed)]
+        pod = unit.pods[0]
+        if unit.is_gang:
+            if not _offer_gang(cluster, unit, now, outcome):
+                refused.append(unit)
             hopeless.clear()
-        elif len(unit.pods) == 1 and (preemption := preempt(cluster, first, now)):
+        elif pod.gated or (hopeless and likeness(pod) in hopeless and not has_claims(cluster, pod)):
+            refused.append(unit)
+        elif placement := seat(cluster, pod):
+            outcome.placed.append(placement)
+            hopeless.clear()
+        elif preemption := preempt(cluster, pod, now):
             outcome.preemptions.append(preemption)
             hopeless.clear()
         else:
             refused.append(unit)
-            if len(unit.pods) == 1 and not cluster.holds_for(first):
-                hopeless.add(likeness(first))
+            if not has_claims(cluster, pod):
+                hopeless.add(likeness(pod))
     return refused
 
 
-def likeness(pod: Pod) -> Hashable:
-    """Pods with the same likeness get the same answer from the engine."""
-    labels = tuple(pod.labels.items())
-    return (
-        pod.shape,
-        pod.namespace,
-        labels,
-        pod.claims,
-        pod.priority,
-        pod.may_preempt,
-        pod.unsupported,
-        pod.gated,
-        pod.appetite,
-    )
+def _offer_gang(cluster: Cluster, unit: Unit, now: float, outcome: Outcome) -> bool:
+    placed = place_gang(cluster, unit)
+    if not isinstance(placed, Refusal):
+        outcome.placed += placed
+        _leave_out(unit, placed, outcome)
+        return True
+    if why_not_tried(cluster, unit):
+        release(cluster, [hold for pod in unit.pods for hold in own_holds(cluster, pod)])
+    elif preemptions := preempt_for(cluster, unit, now):
+        outcome.preemptions += preemptions
+        _leave_out(unit, [each.nominee for each in preemptions], outcome, placed)
+        return True
+    elif Reason.ELASTIC_QUOTA_EXCEEDED in placed.reasons:
+        starving = (hold for pod in unit.pods for hold in own_holds(cluster, pod) if hold.purpose is Purpose.STARVATION)
+        release(cluster, list(starving))
+    else:
+        hold_freed_room(cluster, unit, now)
+    outcome.refusals |= dict.fromkeys((pod.uid for pod in unit.pods), placed)
+    return False
 
 
-def place_unit(cluster: Cluster, unit: Unit) -> list[Placement]:
-    """Hold room for at least the unit's minimum of pods, or for none."""
-    with cluster.trial() as trial:
-        placed = [placement for pod in unit.pods if (placement := _place(cluster, pod))]
-        if len(placed) >= unit.minimum:
-            trial.commit()
-            return placed
-    return []
+def _leave_out(unit: Unit, served: Sequence[Placement], outcome: Outcome, refusal: Refusal | None = None) -> None:
+    """Members beyond the minimum wait as any pod does."""
+    uids = {each.pod.uid for each in served}
+    for pod in unit.pods:
+        outcome.refusals.pop(pod.uid, None)
+        if pod.uid not in uids:
+            outcome.unplaced.append(pod)
+            outcome.refusals |= {pod.uid: refusal} if refusal else {}
 
 
-def _place(cluster: Cluster, pod: Pod) -> Placement | None:
-    placement = _claim(cluster, pod) or _choose(cluster, pod) or displace_holds(cluster, pod)
-    if placement:
-        for hold in cluster.holds_for(pod):
-            if hold.claimant == pod.uid:
-                cluster.remove(hold.id)
-        cluster.hold(Hold(placement, Purpose.BIND))
-    return placement
-
-
-def _claim(cluster: Cluster, pod: Pod) -> Placement | None:
-    """Take up room that is held for the pod. If that is not ready, any other will do, even its own."""
-    for hold in cluster.holds_for(pod):
-        with cluster.trial() as trial:
-            cluster.remove(hold.id)
-            held = replace(hold.placement, pod=pod)
-            if placement := held if fit.confirm(cluster, held) else fit.choose(cluster, pod):
-                trial.commit()
-                return placement
-    return None
-
-
-def _choose(cluster: Cluster, pod: Pod) -> Placement | None:
-    """The best node is the same every time, so one on which a volume could not be made has to be passed over."""
-    untried = untried_nodes(pod, cluster) if pod.claims else None
-    return (None if untried is None else fit.choose(cluster, pod, untried)) or fit.choose(cluster, pod)
+def admit(pods):  # type: ignore[no-untyped-def]
+    return [Unit((pod,)) for pod in sorted(pods, key=lambda pod: pod.queue_order)]

@@ -15,7 +15,7 @@ from stowage.model.plan import GroupState, Prospect
 from stowage.model.pod import Pod
 from stowage.model.snapshot import Fleet
 from stowage.planning.edits import Dial, dials, loosenings
-from stowage.planning.pipeline import buys_nothing
+from stowage.planning.growth import buys_nothing
 from stowage.planning.preempt import preempt
 from stowage.planning.scale_up import prospects
 

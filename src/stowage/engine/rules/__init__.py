@@ -19,10 +19,11 @@ from stowage.engine.rules.volumes import Volumes
 LABEL_RULES: tuple[Rule, ...] = (Readiness(), Taints(), NodeAffinity())
 # The kernel checks these, and only where a node's stamp has changed.
 ROOM_RULES: tuple[Describer, ...] = (Cards(), Resources())
+# A pod that these refuse is told so before it is told of any lack of room.
+GATES: tuple[Rule, ...] = (NeedsReservation(), ElasticQuota())
 # These depend on other pods, so they are asked every time.
 NEIGHBOUR_RULES: tuple[Rule, ...] = (
-    NeedsReservation(),
-    ElasticQuota(),
+    *GATES,
     CardQuota(),
     HostPorts(),
     Volumes(),

@@ -47,7 +47,7 @@ def _objections(pod: Pod, sizes: tuple[int, ...], accounts: Accounts) -> Iterato
     if problem := own.problem or ("it is a parent, and takes no pods of its own" if own.is_parent else ""):
         yield f"quota {own.name} admits nothing: {problem}"
     needed = min((request.memory_mib for request in demand.devices), default=0)
-    for size in [size for size in sizes if size >= needed] or [0]:
+    for size in [size for size in sizes if size >= needed] if demand.devices else [0]:
         cost = charge(demand, accounts.quotas.vendor, size)
         for quota in lineage:
             limit = accounts.limit(quota)

@@ -15,6 +15,7 @@ from stowage.formats.config.schema import (
     CapacityConfig,
     CloudConfig,
     Config,
+    GangsConfig,
     PolicyName,
     ScaleDownConfig,
     SchedulerConfig,
@@ -74,12 +75,17 @@ def _scheduler(entry: Entry) -> SchedulerConfig:
         "names": values.names,
         "policy": values.one_of(*get_args(PolicyName)),
         "weights": _weights,
+        "gangs": _gangs,
         "load": read_load,
         "resources": read_leanings,
         "scarce": read_scarce,
         "nodeSelector": values.labels,
     }
     return SchedulerConfig(**entry.fields(readers))
+
+
+def _gangs(entry: Entry) -> GangsConfig:
+    return GangsConfig(**entry.fields({"starvedAfter": values.duration, "holdFor": values.duration}))
 
 
 def _weights(entry: Entry) -> Weights:

@@ -9,12 +9,18 @@ from stowage.model.group import MIN_SAVING, STARTUP_SECONDS, DrainBudget, Limits
 from stowage.model.node import Cut
 from stowage.model.rebalancing import Rebalancing
 from stowage.model.selectors import Taint
-from stowage.model.settings import Weights
+from stowage.model.settings import Settings, Weights
 from stowage.model.topology import Topology
 from stowage.model.usage import Leaning, LoadPolicy
 from stowage.model.value import Value
 
 PolicyName = Literal["compact", "binpack", "spread", "hami"]
+
+
+class GangsConfig(Value, frozen=True):
+    # In seconds.
+    starved_after: float = Settings().starved_after
+    hold_for: float = Settings().hold_for
 
 
 class SchedulerConfig(Value, frozen=True):
@@ -24,6 +30,7 @@ class SchedulerConfig(Value, frozen=True):
     load: LoadPolicy = LoadPolicy()
     resources: tuple[Leaning, ...] = ()
     scarce: tuple[str, ...] = ()
+    gangs: GangsConfig = GangsConfig()
     node_selector: dict[str, str] = field(default_factory=dict)
 
 

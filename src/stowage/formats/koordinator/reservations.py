@@ -145,7 +145,7 @@ class Reservation(Named, frozen=True):
             taints=tuple(Taint(each.key, each.value, each.effect) for each in spec.taints),
             order=order or float("inf"),
             adopts=bool(restricted) and spec.pre_allocation,
-            must_adopt=spec.pre_allocation and labels.get(f"{SCHEDULING}pre-allocation-required") == "true",
+            must_adopt=labels.get(f"{SCHEDULING}pre-allocation-required") == "true",
         )
 
     def _stored(self) -> _Cards | None:

@@ -1,15 +1,22 @@
 """The objects besides pods and nodes that decisions depend on. They change seldom, so they are kept as read."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypeVar
 
 from stowage.formats.config import HamiConfig
+from stowage.formats.koordinator import network
+from stowage.formats.koordinator.gangs import LaterPodGroup, PodGroup
+from stowage.formats.koordinator.network import ClusterNetworkTopology
+from stowage.formats.koordinator.quotas import ElasticQuota, read_tree
+from stowage.formats.koordinator.reservations import Reservation
 from stowage.formats.objects import storage, wire
 from stowage.formats.objects.constraints import label_selector
 from stowage.formats.objects.pods import PodReader
 from stowage.formats.objects.requests import amounts
 from stowage.formats.objects.wire import Named, Strings, Wire
 from stowage.formats.objects.workloads import Workload
+from stowage.model import reservation as model
+from stowage.model.batch import Network
 from stowage.model.pod import Budget, Pod
 from stowage.model.surroundings import Quota, Surroundings
 
@@ -67,6 +74,13 @@ KINDS = {
     "PodDisruptionBudget": Kind("/apis/policy/v1/poddisruptionbudgets", PodDisruptionBudget),
     "DaemonSet": Kind("/apis/apps/v1/daemonsets", Workload),
     "PriorityClass": Kind("/apis/scheduling.k8s.io/v1/priorityclasses", PriorityClass),
+    "PodGroup.scheduling.sigs.k8s.io": Kind(PodGroup.collection, PodGroup, optional=True),
+    "PodGroup.scheduling.x-k8s.io": Kind(LaterPodGroup.collection, LaterPodGroup, optional=True),
+    "ElasticQuota.scheduling.sigs.k8s.io": Kind(ElasticQuota.collection, ElasticQuota, optional=True),
+    "Reservation.scheduling.koordinator.sh": Kind(Reservation.collection, Reservation, optional=True),
+    "ClusterNetworkTopology.scheduling.koordinator.sh": Kind(
+        ClusterNetworkTopology.collection, ClusterNetworkTopology, optional=True
+    ),
 }
 
 
@@ -119,7 +133,15 @@ class Background:
         sets = sorted(self.all(Workload), key=lambda each: each.metadata.key)
         return tuple(reader.read(each.pod("DaemonSet", each.metadata.name)).pod for each in sets)
 
-    def surroundings(self, names: HamiConfig) -> Surroundings:
+    def pod_groups(self) -> dict[str, PodGroup]:
+        return {each.metadata.key: each for each in (*self.all(LaterPodGroup), *self.all(PodGroup))}
+
+    def reservations(self, reader: PodReader, now: float) -> tuple[model.Reservation, ...]:
+        return tuple(each.read(reader) for each in self.all(Reservation) if not each.has_ended and now < each.expiry)
+
+    def surroundings(self, names: HamiConfig, succeeded: Mapping[str, int] | None = None) -> Surroundings:
+        """`succeeded` counts the members of each gang that have run to their end."""
+        topology = self.get(ClusterNetworkTopology, network.NAME)
         volumes = storage.Storage(
             self.all(storage.PersistentVolume),
             self.all(storage.StorageClass),
@@ -134,6 +156,10 @@ class Background:
             },
             quotas=self._quotas(names),
             attachments=frozenset(map(volumes.attachment, self.all(storage.VolumeAttachment))),
+            gangs={name: each.gang() for name, each in self.pod_groups().items()},
+            succeeded=succeeded or {},
+            elastic_quotas=read_tree(self.all(ElasticQuota), names).quotas,
+            network=topology.network() if topology else Network(),
         )
 
     def _note_failure(self, claim: storage.PersistentVolumeClaim) -> None:

@@ -1,0 +1,172 @@
+"""Place a gang whole or not at all, and say which member stands in the way."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from stowage.engine import fit
+from stowage.engine.cluster import Cluster
+from stowage.engine.diagnosis import diagnose
+from stowage.model.plan import Refusal
+from stowage.model.pod import Hold, Placement, Pod, Purpose, Unit
+from stowage.model.reason import Reason
+from stowage.planning.displace import release
+from stowage.planning.gather import Gathering, why_ungatherable
+from stowage.planning.seating import has_claims, own_holds, seat, take
+from stowage.planning.units import likeness, packing_order
+
+# Holds a pod's room, if it finds any.
+Seater = Callable[[Pod], Placement | None]
+
+
+class _Attempt(NamedTuple):
+    order: Sequence[Pod]
+    seater: Seater
+    # Anything short of all the members leaves a better attempt to come.
+    all_or_none: bool = False
+
+
+def place_gang(cluster: Cluster, unit: Unit) -> list[Placement] | Refusal:
+    """The members that are placed are held in the cluster. A refusal changes nothing."""
+    if obstacle := why_not_tried(cluster, unit):
+        return obstacle
+    best: tuple[int, Refusal] | None = None
+    with cluster.trial() as whole:
+        held = {hold.placement.pod.uid: hold for pod in unit.pods for hold in own_holds(cluster, pod)}
+        release(cluster, [hold for pod in unit.pods for hold in own_holds(cluster, pod)])
+        gathering = Gathering(cluster, unit) if unit.gathers else None
+        for attempt in _attempts(cluster, unit, gathering, {uid: hold.placement for uid, hold in held.items()}):
+            with cluster.trial() as trial:
+                placed, failed = seat_members(cluster, unit, attempt.order, attempt.seater)
+                served = unit.is_served_by(each.pod for each in placed) and not (failed and attempt.all_or_none)
+                if placed and served and (gathering is None or gathering.holds(placed)):
+                    trial.commit()
+                    whole.commit()
+                    return placed
+                if failed and (best is None or len(placed) > best[0]):
+                    best = len(placed), _refusal(cluster, unit, gathering, len(placed), failed)
+            if best and Reason.ELASTIC_QUOTA_EXCEEDED in best[1].reasons and attempt.all_or_none:
+                return best[1]  # Every other domain would say the same.
+    return best[1] if best else _refusal(cluster, unit, gathering, 0, unit.pods[0])
+
+
+def why_not_tried(cluster: Cluster, unit: Unit) -> Refusal | None:
+    nodes = len(cluster.nodes)
+    if unit.obstacle:
+        return Refusal({Reason.GANG_INCOMPLETE: nodes}, unit.obstacle)
+    if unit.gathers and (why := why_ungatherable(cluster, unit)):
+        return Refusal({Reason.GANG_NOT_GATHERED: nodes}, f"{name_of(unit)} asks to be gathered, but {why}.")
+    return None
+
+
+def seat_members(
+    cluster: Cluster, unit: Unit, order: Sequence[Pod], seater: Seater
+) -> tuple[list[Placement], Pod | None]:
+    """Every gang's minimum comes before any gang's extra members. Returns the first member that failed, too."""
+    short, placed, extra, failed = Counter(unit.needs), [], [], None
+    hopeless: set[Hashable] = set()
+
+    def offer(pod: Pod) -> bool:
+        nonlocal failed
+        if hopeless and likeness(pod) in hopeless and not has_claims(cluster, pod):
+            return False
+        if placement := seater(pod):
+            placed.append(placement)
+            hopeless.clear()
+        else:
+            hopeless.add(likeness(pod))
+            failed = failed or pod
+        return placement is not None
+
+    for pod in order:
+        if short[pod.terms.gang] <= 0:
+            extra.append(pod)
+        elif offer(pod):
+            short[pod.terms.gang] -= 1
+    for pod in () if +short else extra:
+        offer(pod)
+    return placed, failed
+
+
+def keep_places(cluster: Cluster, promised: Sequence[Placement], expires: float) -> bool:
+    """Hold what a plan promises to gangs, in place of what they had. Returns whether any room was given up."""
+    before = [
+        hold for hold in cluster.holds.values() if hold.purpose is Purpose.PROMISE and hold.placement.pod.terms.gang
+    ]
+    release(cluster, before)
+    for placement in promised:
+        pod = placement.pod
+        is_placed = any(not hold.purpose.yields for hold in cluster.holds_for(pod)) or cluster.placement(pod.uid)
+        if not is_placed and (pod.uid in cluster.accounts.waiting or pod.uid in cluster.reservations):
+            release(cluster, own_holds(cluster, pod))
+            with cluster.accounts.supposing({}):
+                if fit.confirm(cluster, placement):
+                    cluster.hold(Hold(placement, Purpose.PROMISE, expires))
+    return any(hold.id not in cluster.holds or cluster.holds[hold.id].placement != hold.placement for hold in before)
+
+
+def name_of(unit: Unit) -> str:
+    names = ", ".join(gang.name for gang in unit.gangs)
+    return f"Gang {names}" if len(unit.gangs) == 1 else f"The group of gangs {names}"
+
+
+def _attempts(
+    cluster: Cluster, unit: Unit, gathering: Gathering | None, held: dict[str, Placement]
+) -> Iterator[_Attempt]:
+    largest_first = sorted(unit.pods, key=packing_order)
+
+    def as_held(pod: Pod) -> Placement | None:
+        kept = replace(held[pod.uid], pod=pod) if pod.uid in held else None
+        return take(cluster, kept) if kept and fit.confirm(cluster, kept) else seat(cluster, pod)
+
+    if gathering is None:
+        yield _Attempt(sorted(largest_first, key=lambda pod: pod.uid not in held), as_held)
+        # The policy leaves room for pods to come, which may be the room that this gang's last member needs.
+        yield _Attempt(largest_first, partial(seat, cluster, tightest=True))
+        return
+    if any(has_claims(cluster, pod) for pod in unit.pods):
+        yield _Attempt(unit.pods, as_held, all_or_none=True)
+    for nodes in gathering.tightest():
+        yield _Attempt(unit.pods, _Walk(cluster, nodes).seat, all_or_none=True)
+    for nodes in gathering.roomiest():
+        yield _Attempt(unit.pods, _Walk(cluster, nodes).seat)
+        if list(unit.pods) != largest_first:
+            yield _Attempt(largest_first, _Walk(cluster, nodes).seat)
+
+
+class _Walk:
+    """Fill nodes one after another, so that members of neighbouring ranks are neighbours."""
+
+    def __init__(self, cluster: Cluster, nodes: Sequence[str]) -> None:
+        self._cluster, self._nodes, self._at = cluster, nodes, 0
+
+    def seat(self, pod: Pod) -> Placement | None:
+        cluster, nodes = self._cluster, self._nodes
+        placement = fit.fit_on(cluster, pod, nodes[self._at], tightest=True) if nodes else None
+        if placement is None and nodes:
+            nearby = fit.fit_on(cluster, pod, nodes[(self._at + 1) % len(nodes)], tightest=True)
+            placement = nearby or self._further(pod)
+            self._at = self._at if placement is None else nodes.index(placement.node)
+        return placement and take(cluster, placement)
+
+    def _further(self, pod: Pod) -> Placement | None:
+        cluster, refusals = self._cluster, fit.judge(self._cluster, pod)
+        onwards = (*self._nodes[self._at :], *self._nodes[: self._at])
+        feasible = (node for node in onwards if not refusals[cluster.ledger.rows[node]])
+        return next(filter(None, (fit.fit_on(cluster, pod, node, tightest=True) for node in feasible)), None)
+
+
+def _refusal(cluster: Cluster, unit: Unit, gathering: Gathering | None, placed: int, failed: Pod) -> Refusal:
+    """The members that did fit must still be in the cluster."""
+    own, wanted = diagnose(cluster, failed), max(sum(unit.needs.values()), 1)
+    within = f" within one {gathering.layer}" if gathering and gathering.depth else ""
+    summary = f"{name_of(unit)} needs {wanted} pod{'s' * (wanted > 1)} at once{within}, and {placed} fit"
+    if elsewhere := len(cluster.nodes) - sum(own.reasons.values()):
+        reasons = {Reason.GANG_NOT_GATHERED: elsewhere, **own.reasons}
+        return Refusal(
+            reasons, f"{summary}. {failed.key} fits only on nodes that are outside that part of the network."
+        )
+    return Refusal(own.reasons, f"{summary}. {failed.key} does not: {own.message}")

@@ -1,0 +1,152 @@
+"""Clear the way for a whole gang. Nobody is evicted unless all that it needs then fit."""
+
+from collections.abc import Hashable, Iterator
+from functools import partial
+
+import numpy as np
+
+from stowage.engine import fit
+from stowage.engine.cluster import Cluster
+from stowage.engine.entitlement import NOBODY, Entitlement
+from stowage.engine.layout import Mask
+from stowage.engine.openings import Harm, openings
+from stowage.model.plan import Preemption
+from stowage.model.pod import Hold, Placement, Pod, Purpose, Unit
+from stowage.planning.displace import release
+from stowage.planning.gangs import seat_members
+from stowage.planning.gather import Gathering
+from stowage.planning.preempt import carry_out, may_preempt, renominate
+from stowage.planning.seating import own_holds
+from stowage.planning.units import likeness, packing_order
+from stowage.planning.victims import clear_costless, least_harmful
+
+
+def preempt_for(cluster: Cluster, unit: Unit, now: float) -> list[Preemption]:
+    """Nominate the members that the gang needs, all of them or none."""
+    if cluster.settings.predicting:
+        return []
+    standing = [kept for pod in unit.pods if (kept := renominate(cluster, pod, now))]
+    if standing and unit.is_served_by(each.nominee.pod for each in standing):
+        return standing
+    release(cluster, _held(cluster, unit, Purpose.NOMINATION))
+    if not any(may_preempt(Entitlement(cluster, pod)) for pod in _samples(unit)):
+        return []
+    if way := _best_way(cluster, unit, patient=False):
+        release(cluster, [hold for pod in unit.pods for hold in own_holds(cluster, pod)])
+        carry_out(cluster, way, now)
+    return way
+
+
+def starves_until(cluster: Cluster, unit: Unit, now: float) -> tuple[bool, float]:
+    """Whether a gang may hold freed room now, and when that changes. It takes turns with everyone else."""
+    settings = cluster.settings
+    began = sorted(pod.created for pod in unit.pods)[max(sum(unit.needs.values()), 1) - 1] + settings.starved_after
+    if not settings.hold_for or not unit.pods[0].created:
+        return False, float("inf")
+    turn = max((now - began) // settings.hold_for, -1)
+    return turn % 2 == 0, began + (turn + 1) * settings.hold_for
+
+
+def hold_freed_room(cluster: Cluster, unit: Unit, now: float) -> None:
+    """Keep for the oldest starved gang the room that it is nearest to getting, as if its tenants had gone."""
+    release(cluster, _held(cluster, unit, Purpose.STARVATION))
+    starved, until = starves_until(cluster, unit, now)
+    if not starved or cluster.settings.predicting or _held(cluster, unit, Purpose.PROMISE):
+        return
+    rivals = [hold for hold in cluster.holds.values() if hold.purpose is Purpose.STARVATION]
+    if rivals and min(_age(each.placement.pod) for each in rivals) < min(map(_age, unit.pods)):
+        return
+    with cluster.trial() as trial:
+        release(cluster, rivals)
+        for each in _best_way(cluster, unit, patient=True):
+            cluster.hold(Hold(each.nominee, Purpose.STARVATION, until))
+            trial.commit()
+
+
+def _age(pod: Pod) -> tuple[float, str]:
+    return pod.created, pod.key
+
+
+def _held(cluster: Cluster, unit: Unit, purpose: Purpose) -> list[Hold]:
+    return [hold for pod in unit.pods for hold in own_holds(cluster, pod) if hold.purpose is purpose]
+
+
+def _samples(unit: Unit) -> list[Pod]:
+    return list({(pod.priority, pod.may_preempt, pod.terms.quota, pod.namespace): pod for pod in unit.pods}.values())
+
+
+def _best_way(cluster: Cluster, unit: Unit, *, patient: bool) -> list[Preemption]:
+    ways = []
+    with cluster.trial(), cluster.accounts.foreseeing():
+        release(cluster, [hold for pod in unit.pods for hold in own_holds(cluster, pod)])
+        for domain in _domains(cluster, unit, patient):
+            with cluster.trial():
+                clearing = _Clearing(cluster, domain, unit, patient)
+                order = unit.pods if unit.gathers else sorted(unit.pods, key=packing_order)
+                placed, _ = seat_members(cluster, unit, order, clearing.seat)
+            if placed and unit.is_served_by(each.pod for each in placed):
+                ways.append(clearing)
+    return min(ways, key=lambda way: way.harm).steps if ways else []
+
+
+def _domains(cluster: Cluster, unit: Unit, patient: bool) -> Iterator[Mask | None]:
+    if not unit.gathers:
+        yield None
+        return
+    gathering, opened = Gathering(cluster, unit), np.zeros(len(cluster.ledger), np.bool_)
+    entitlement = Entitlement(cluster, gathering.sample, patient=patient)
+    opened[[cluster.ledger.rows[node] for _, node in openings(cluster, entitlement)]] = True
+    yield from gathering.promising(opened)
+
+
+class _Clearing:
+    """Seats members one by one, in free room while there is any. Extra members evict nobody."""
+
+    def __init__(self, cluster: Cluster, domain: Mask | None, unit: Unit, patient: bool) -> None:
+        self._cluster, self._domain, self._patient = cluster, domain, patient
+        self._short = dict(unit.needs) if any(unit.needs.values()) else {unit.pods[0].terms.gang: 1}
+        # Surveying every node is the dear part, and members of one kind get nearly the same answer.
+        self._openings: dict[Hashable, list[tuple[Harm, str]]] = {}
+        self.steps: list[Preemption] = []
+        self.harm = Harm(0, 0, NOBODY, 0, 0)
+
+    def seat(self, pod: Pod) -> Placement | None:
+        if self._short.get(pod.terms.gang, 0) <= 0:
+            return None
+        free = fit.choose(self._cluster, pod, self._domain, tightest=True)
+        if not (step := Preemption(free, ()) if free else self._evict_for(pod)):
+            return None
+        self._cluster.hold(Hold(step.nominee, Purpose.BIND))
+        self._short[pod.terms.gang] -= 1
+        self.steps.append(step)
+        return step.nominee
+
+    def _evict_for(self, pod: Pod) -> Preemption | None:
+        cluster, entitlement = self._cluster, Entitlement(self._cluster, pod, patient=self._patient)
+        if pod.unsupported or not (self._patient or may_preempt(entitlement)):
+            return None
+        search = partial(least_harmful, cluster, entitlement)
+        known = self._openings.get(likeness(pod))
+        found = search(known) if known else None
+        if not found:
+            known = self._openings[likeness(pod)] = list(openings(cluster, entitlement, self._domain))
+            found = search(known)
+        if not (found and known):
+            return None
+        harm, step = found
+        clear_costless(cluster, entitlement, step.nominee.node)
+        for victim in step.victims:
+            cluster.disrupt(victim.pod)
+            cluster.remove(victim.pod.uid)
+        self._forget_if_spent(known, entitlement, step)
+        self.harm = self.harm.plus(harm)
+        return step
+
+    def _forget_if_spent(self, known: list[tuple[Harm, str]], entitlement: Entitlement, step: Preemption) -> None:
+        cluster, node = self._cluster, step.nominee.node
+        with cluster.trial():
+            cluster.hold(Hold(step.nominee, Purpose.BIND))
+            for tenancy in clear_costless(cluster, entitlement, node):
+                cluster.remove(tenancy.id)
+            if not fit.fit_on(cluster, entitlement.pod, node, tightest=True):
+                known[:] = [each for each in known if each[1] != node]

@@ -1,0 +1,109 @@
+"""Sort pending pods into the units that are placed together: single pods, and groups of gangs."""
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+
+from stowage.engine.cluster import Cluster
+from stowage.model.batch import Gang, Quorum
+from stowage.model.node import CPU, MEMORY
+from stowage.model.pod import Pod, Unit
+
+_DIGITS = re.compile(r"([0-9]+)")
+
+
+def admit(cluster: Cluster, pods: Iterable[Pod]) -> list[Unit]:
+    """Most important first, except that a gang which is partly bound goes before all."""
+    units, members = [], defaultdict(list)
+    for pod in sorted(pods, key=lambda pod: pod.queue_order):
+        if pod.terms.gang and not pod.gated:
+            members[pod.terms.gang].append(pod)
+        else:
+            units.append(Unit((pod,)))
+    if not members:
+        return units
+    gangs = {name: gang for name, own in members.items() if (gang := cluster.gang_of(own[0]))}
+    while members:
+        names = _together(next(iter(members)), gangs, members)
+        units += _units(cluster, {name: members.pop(name, []) for name in names}, gangs)
+    return sorted(units, key=lambda unit: (not unit.resumed, min(pod.queue_order for pod in unit.pods)))
+
+
+def likeness(pod: Pod) -> Hashable:
+    """Pods with the same likeness get the same answer from the engine, reservations apart."""
+    labels, terms = tuple(pod.labels.items()), pod.terms
+    wishes = pod.may_preempt, pod.unsupported, pod.gated, pod.appetite, terms.gang, terms.wish, terms.stands_for
+    return pod.shape, pod.namespace, labels, pod.claims, pod.priority, wishes
+
+
+def packing_order(pod: Pod) -> tuple[object, ...]:
+    """The most important first, and among those the largest."""
+    demand = pod.shape.demand
+    percent = memory = cores = 0
+    for request in demand.devices:
+        percent += request.count * request.memory_percent
+        memory += request.count * request.memory_mib
+        cores += request.count * request.cores
+    return -pod.priority, -percent, -memory, -cores, -demand.amount(CPU), -demand.amount(MEMORY), pod.queue_order
+
+
+def placed_members(cluster: Cluster, gang: str) -> list[Pod]:
+    """Those that are bound or being bound, and are not leaving."""
+    settled = (each for each in cluster.census.members(gang) if not (each.hold and each.hold.purpose.yields))
+    return [each.placement.pod for each in settled if not each.placement.pod.terminating]
+
+
+def still_needs(cluster: Cluster, gang: Gang) -> int:
+    """How many more members must be placed at once."""
+    placed = placed_members(cluster, gang.name)
+    match gang.quorum:
+        case Quorum.ONLY_WAITING:
+            counted = sum(not pod.terms.sealed for pod in placed)
+        case Quorum.WAITING_AND_RUNNING:
+            counted = len(placed)
+        case _ if any(pod.terms.sealed for name in gang.group for pod in placed_members(cluster, name)):
+            return 0
+        case _:
+            counted = len(placed) + cluster.surroundings.succeeded.get(gang.name, 0)
+    return max(gang.minimum - counted, 0)
+
+
+def _together(first: str, gangs: Mapping[str, Gang], waiting: Mapping[str, object]) -> list[str]:
+    """A gang's group, and any other that overlaps it."""
+    names = {first}
+    while (
+        more := {
+            name for gang in gangs.values() if gang.name in waiting and names & {*gang.group} for name in gang.group
+        }
+        - names
+    ):
+        names |= more
+    return sorted(names)
+
+
+def _units(cluster: Cluster, waiting: Mapping[str, Sequence[Pod]], known: Mapping[str, Gang]) -> list[Unit]:
+    pods = tuple(sorted((pod for own in waiting.values() for pod in own), key=_rank))
+    gangs, needs, obstacles, begun = [], {}, [], False
+    for name, own in waiting.items():
+        placed = placed_members(cluster, name)
+        gang = known.get(name) or (cluster.gang_of(placed[0]) if placed else cluster.surroundings.gangs.get(name))
+        if gang is None:
+            obstacles.append(f"There is no PodGroup {name}." if own else f"Gang {name}, of its group, does not exist.")
+            continue
+        gangs.append(gang)
+        begun |= any(not pod.terms.sealed for pod in placed)
+        needs[name] = still_needs(cluster, gang)
+        if gang.problem:
+            obstacles.append(f"Gang {name} cannot be scheduled: {gang.problem}.")
+        elif len(own) < needs[name]:
+            obstacles.append(f"Gang {name} needs {needs[name]} pods at once, and has {len(own)} so far.")
+    if not obstacles and not any(needs.values()) and not any(gang.gathers for gang in gangs):
+        return [Unit((pod,)) for pod in pods]
+    resumed = begun and any(needs.values())
+    return [Unit(pods, tuple(gangs), needs, obstacles[0] if obstacles else "", resumed)]
+
+
+def _rank(pod: Pod) -> tuple[object, ...]:
+    """By index, and then by name, with w-2 before w-10."""
+    parts = [int(part) if at % 2 else part for at, part in enumerate(_DIGITS.split(pod.name))]
+    return pod.terms.rank is None, pod.terms.rank or 0, pod.terms.gang, parts, pod.name
