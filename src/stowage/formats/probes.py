@@ -43,7 +43,7 @@ class Template(NamedTuple):
 class TemplateReader:
     def __init__(self, config: Config, shelf: Shelf, inventory: Inventory) -> None:
         self.claims = ClaimReader(shelf, inventory)
-        self._pods = PodReader(config.hami, as_hami=config.scheduler.policy == "hami")
+        self._pods = PodReader(config.hami, as_hami=config.scheduler.policy == "hami", counting=True)
         self._shelf, self._serial = shelf, 0
 
     def read(self, fit: Fit, namespace: str) -> Template:

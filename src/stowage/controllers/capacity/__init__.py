@@ -1,0 +1,1 @@
+"""The `capacity` component. Every replica answers `/capacity`, and the leader keeps CapacityReports current."""
