@@ -72,3 +72,9 @@ def _peaks(grants: tuple[Grant, ...], devices: tuple[Device, ...]) -> tuple[Card
                     memory, cores, tenants = memory + grant.memory_mib, cores + grant.cores, tenants + 1
         loads.append(CardLoad(position, most_memory, most_cores, most_tenants))
     return tuple(loads)
+
+
+def core_percent(placement: Placement, grant: Grant) -> int:
+    """A grant's cores as a percentage, even of a card that counts them in units."""
+    requests = placement.pod.shape.demand.devices
+    return next((it.cores for it in requests if it.relative_cores and it.container == grant.container), grant.cores)

@@ -6,6 +6,7 @@ from msgspec.structs import asdict, replace
 
 from stowage.formats import autoscaling
 from stowage.formats.config import GpusConfig, GroupConfig, HamiConfig, TemplateConfig
+from stowage.formats.koordinator.classes import LENT_RESOURCES
 from stowage.formats.nvidia import VENDOR
 from stowage.formats.vendors.base import Vendor
 from stowage.formats.vendors.registry import Vendors, vendors_of
@@ -38,9 +39,11 @@ def learn(members: Sequence[Node], before: TemplateConfig | None, names: HamiCon
         # A taint on the last node may be its own. Believing it would keep the group at zero for good.
         taints = tuple(taint for taint in taints if taint in before.taints)
     vendors, gpus = vendors_of(names), _gpus_like(newest.devices)
-    # These follow from the cards.
+    # These follow from the cards, and what is lent changes by the minute.
     counted = (vendors.named((gpus and gpus.vendor) or VENDOR) or vendors.nvidia).advertised(newest.devices)
-    allocatable = {name: amount for name, amount in newest.allocatable.items() if name not in counted}
+    allocatable = {
+        name: amount for name, amount in newest.allocatable.items() if name not in {*counted, *LENT_RESOURCES}
+    }
     return TemplateConfig(allocatable, gpus, labels, taints, newest.topology)
 
 

@@ -45,11 +45,15 @@ _HOPPER_PARTITIONS = [
 ]
 
 
-def equipped(record: NodeRecord, devices: device.Device | None, numa: NodeResourceTopology | None) -> NodeRecord:
-    """The record with what these objects say, in place of whatever earlier ones said."""
+def equipped(
+    record: NodeRecord, devices: device.Device | None, numa: NodeResourceTopology | None, known: NodeRecord | None
+) -> NodeRecord:
+    """The record with what these objects say, in place of whatever earlier ones said. `known` is the last result."""
     bare, labels = record.bare or record, record.node.labels
     if not (devices or numa or _ALIGNMENT_LABEL in labels or _THREADING_LABEL in labels):
         return bare
+    if known and (known.bare, known.sources) == (bare, (devices, numa)):
+        return known
     policies = (labels.get(_ALIGNMENT_LABEL, ""), *(numa.topology_policies if numa else ()))
     topology = Topology(
         seats=tuple(Seat(card.numa) for card in bare.node.devices if card.shared),
@@ -57,7 +61,7 @@ def equipped(record: NodeRecord, devices: device.Device | None, numa: NodeResour
         threading=_THREADINGS.get(labels.get(_THREADING_LABEL, "")),
         spreads_zones=labels.get(_STRATEGY_LABEL) == "LeastAllocated",
     )
-    record, name = replace(bare, bare=bare), bare.node.name
+    record, name = replace(bare, bare=bare, sources=(devices, numa)), bare.node.name
     try:
         topology = _with_cpus(topology, numa) if numa else topology
     except ValueError as error:

@@ -29,8 +29,9 @@ class NodeRecord(Value, frozen=True):
     advertised: int
     registered: bool
     warning: str
-    # The record as the node alone gave it, if other objects have added to it.
+    # If other objects have added to it: the record as the node alone gave it, and those objects.
     bare: "NodeRecord | None" = None
+    sources: tuple[wire.Named | None, ...] = ()
 
 
 class NodeLock(Value, frozen=True):

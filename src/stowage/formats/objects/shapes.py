@@ -83,18 +83,12 @@ class ShapeReader:
     def _wants(self, source: wire.Pod) -> tuple[tuple[Vendor, ...], Wants]:
         metadata, spec = source.metadata, source.spec
         started = faults.containers_of(spec, self._names) if self._as_hami else spec.started_in_order()
-        asked = self._vendors.asked_by((container for container, _ in started), metadata.annotations)
-        found = {vendor: wants for vendor in asked if (wants := vendor.wants(started, metadata)).requests}
-        if len(found) > 1:
-            problem = f"it asks for {' and '.join(vendor.name for vendor in found)} cards; ask for one vendor's"
-            return tuple(found), Wants(tuple(it for each in found.values() for it in each.requests), problem=problem)
-        for vendor, wants in found.items():
-            if vendor.bound_by and not (wants.problem or self._counting):
-                wants = replace(
-                    wants, problem=f"only {vendor.bound_by} can give it the share of a card that it asks for"
-                )
-            return (vendor,), wants
-        return (), Wants()
+        vendors, wants = self._vendors.wants(started, metadata)
+        if vendors and vendors[0].bound_by and not (wants.problem or self._counting):
+            wants = replace(
+                wants, problem=f"only {vendors[0].bound_by} can give it the share of a card that it asks for"
+            )
+        return vendors, wants
 
 
 def own_labels(metadata: wire.Metadata) -> tuple[tuple[str, str], ...]:

@@ -81,6 +81,10 @@ class Vendor:
         """None if the node shows no sign of this vendor."""
         return None
 
+    def picks_cards(self, node: wire.Node) -> bool:
+        """Whether the plugin on this node needs no scheduler to choose for it."""
+        return False
+
     def template(self, node: str, gpus: GpusConfig) -> tuple[Device, ...] | None:
         """The cards that a new node will have, or None if too little is known."""
         return None

@@ -68,6 +68,9 @@ class HamiPlugin(Vendor):
         """Raises ValueError."""
         return _registered(self.name, annotations[self.register], plugin_alive)
 
+    def picks_cards(self, node: wire.Node) -> bool:
+        return self.has_plain_plugin and self.register not in node.metadata.annotations
+
     def template(self, node: str, gpus: GpusConfig) -> tuple[Device, ...] | None:
         if not gpus.memory_mib:
             return None

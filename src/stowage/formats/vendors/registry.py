@@ -1,6 +1,6 @@
 """All the vendors, and the questions that are put to all of them at once."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 
 from msgspec.structs import replace
@@ -12,14 +12,13 @@ from stowage.formats.nvidia.vendor import Nvidia
 from stowage.formats.objects import wire
 from stowage.formats.vendors import ascend, cambricon
 from stowage.formats.vendors.amd import Amd
-from stowage.formats.vendors.base import Handover, Inventory, Vendor, given
+from stowage.formats.vendors.base import Handover, Inventory, Started, Vendor, Wants, given
 from stowage.formats.vendors.hygon import Hygon
 from stowage.formats.vendors.kai import Kai
 from stowage.formats.vendors.koordinator import Koordinator
 from stowage.formats.vendors.volcano import Volcano
 from stowage.model.node import Node, Resources
 from stowage.model.pod import Placement
-from stowage.model.selectors import Labels
 
 LOCKS = (hami.LOCK, cambricon.LOCK)
 # One of these goes on a pod before a Binding that names devices is sent.
@@ -50,13 +49,19 @@ class Vendors:
     def named(self, name: str) -> Vendor | None:
         return self._named.get(name.lower())
 
-    def asked_by(self, containers: Iterable[wire.Container], annotations: Labels) -> list[Vendor]:
-        named = {resource for container in containers for resource in given(container)}
-        return [
-            vendor
+    def wants(self, containers: Started, metadata: wire.Metadata) -> tuple[tuple[Vendor, ...], Wants]:
+        """The vendors whose cards a pod asks for, and what it asks. More than one is a problem."""
+        named = {resource for container, _ in containers for resource in given(container)}
+        found = {
+            vendor: wants
             for vendor in self.all
-            if not (named.isdisjoint(vendor.resources) and annotations.keys().isdisjoint(vendor.marks))
-        ]
+            if not (named.isdisjoint(vendor.resources) and metadata.annotations.keys().isdisjoint(vendor.marks))
+            and (wants := vendor.wants(containers, metadata)).requests
+        }
+        if len(found) < 2:
+            return tuple(found), next(iter(found.values()), Wants())
+        problem = f"it asks for {' and '.join(vendor.name for vendor in found)} cards; ask for one vendor's"
+        return tuple(found), Wants(tuple(it for each in found.values() for it in each.requests), problem=problem)
 
     def inventory(self, node: wire.Node, allocatable: Resources) -> Inventory:
         annotations, nvidia = node.metadata.annotations, self.nvidia
