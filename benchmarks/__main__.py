@@ -22,6 +22,8 @@ FIGURES = {
     "startup": "startup.commands",
     "scaling-cost": "scaling.cost",
     "scaling-speed": "scaling.speed",
+    "gang": "gangs.topology",
+    "agent": "agent.footprint",
 }
 
 if unknown := set(sys.argv[1:]) - FIGURES.keys():

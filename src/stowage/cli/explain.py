@@ -21,7 +21,7 @@ def explain(
     from stowage import library
     from stowage.report.tables import explanation_table
 
-    snapshot = library.load(*files or (), config=config, live=live, kubeconfig=kubeconfig, context=context)
+    snapshot = library.load(*files or (), config=config, live=live, kubeconfig=kubeconfig, context=context, sources=())
     announce_compiling()
     emit(library.explain(snapshot, pods or ()), output, explanation_table)
     warn(snapshot.warnings)

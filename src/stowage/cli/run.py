@@ -21,7 +21,7 @@ def run(
         typer.Option(
             metavar="A,B",
             help="Of scheduler, autoscaler, capacity, webhook, rebalancer and colocation. "
-            "Default: scheduler, and autoscaler if a cloud is configured.",
+            "Default: scheduler, autoscaler if a cloud is configured, and rebalancer if that is turned on.",
         ),
     ] = "",
     namespace: Namespace = "kube-system",

@@ -3,13 +3,14 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 
 import structlog
 
 from stowage.controllers.mirror import Mirror, warn_once
 from stowage.formats import writes
+from stowage.formats.koordinator.reservations import Reservation
 from stowage.kube import paths
 from stowage.kube.api import STRATEGIC_PATCH, Api, ApiError
 from stowage.model.pod import Pod
@@ -64,12 +65,22 @@ class Announcer:
 
     def pod_event(self, pod: Pod, reason: str, action: str, note: str, *, warning: bool = False) -> None:
         regarding = {"kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
-        self._send_soon(pod.namespace, writes.event(regarding, reason, action, note, self._identity, warning=warning))
+        if name := pod.terms.stands_for:
+            regarding = {"apiVersion": Reservation.api_version, "kind": "Reservation", "name": name, "uid": pod.uid}
+        self.object_event(regarding, reason, action, note, warning=warning)
+
+    def object_event(self, regarding: Mapping[str, str], reason: str, action: str, note: str, *, warning: bool) -> None:
+        event = writes.event(regarding, reason, action, note, self._identity, warning=warning)
+        self._send_soon(regarding.get("namespace", "default"), event)
+
+    def message_for(self, uid: str) -> str:
+        notice = self._notices.get(uid)
+        return f"{notice.message} {notice.postscript}".rstrip() if notice and notice.message else ""
 
     def node_event(self, node: str, reason: str, note: str, *, warning: bool = False) -> None:
         # kubectl looks for a node's events under its name in place of its UID.
         regarding = {"kind": "Node", "name": node, "uid": node}
-        self._send_soon("default", writes.event(regarding, reason, "Scaling", note, self._identity, warning=warning))
+        self.object_event(regarding, reason, "Scaling", note, warning=warning)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -108,11 +119,11 @@ class Announcer:
         if self._mirror.is_binding(uid):
             notice.gist = None  # If the bind fails, the same reason is news again.
             return
-        pod, message = record.pod, f"{notice.message} {notice.postscript}".rstrip()
+        pod, message = record.pod, self.message_for(uid)
         if (notice.sent or (record.refusal, pod.nominated)) == (message, notice.nominated):
             return
         notice.sent = message, notice.nominated
-        if not self._dry_run:
+        if not (self._dry_run or pod.terms.stands_for):  # A reservation's status has its own writer.
             since = time.time() if record.refusal is None else None
             body = writes.unschedulable(record.version, message, notice.nominated, since)
             try:

@@ -9,6 +9,7 @@ import msgspec
 import structlog
 from msgspec.structs import replace
 
+from stowage.controllers.batch.finished import FinishedMembers
 from stowage.controllers.signal import Signal
 from stowage.engine.cluster import Cluster
 from stowage.formats.config import Config, TemplateConfig
@@ -48,6 +49,9 @@ class Mirror:
         self.background = Background()
         self.pods: dict[str, PodRecord] = {}
         self.pending: dict[str, PodRecord] = {}
+        # The UIDs of each gang's pods.
+        self.gangs: dict[str, set[str]] = {}
+        self.finished = FinishedMembers(api, self._mark_background_stale)
         self.nodes: dict[str, NodeRecord] = {}
         self.locks: dict[str, NodeLock] = {}
         self.locked: set[str] = set()
@@ -62,7 +66,7 @@ class Mirror:
         self.node_touched: Signal[str] = Signal()
         self.changed: Signal[Change] = Signal()
 
-        self._reader = PodReader(config.hami, as_hami=config.scheduler.policy == "hami")
+        self.reader = PodReader(config.hami, as_hami=config.scheduler.policy == "hami")
         self._uids: dict[str, str] = {}
         self._names: dict[str, str] = {}
         self._node_uids: dict[str, str] = {}
@@ -71,7 +75,8 @@ class Mirror:
         self._caught_up_to = 0.0
         self._pools: Mapping[str, Pool] | None = None
         self._regroup_at = 0.0
-        self._background_stale = True
+        self._background_stale = self._terms_stale = True
+        self._next_expiry = float("inf")
         self._core = (
             Watch(api, paths.NODES, self._node_changed, self._node_gone),
             Watch(api, paths.PODS, self._pod_changed, self._pod_gone, paths.UNFINISHED),
@@ -87,6 +92,7 @@ class Mirror:
         async with asyncio.TaskGroup() as tasks:
             for watch in self._watches:
                 tasks.create_task(watch.run())
+            tasks.create_task(self.finished.run())
             await self.synced()
             while True:
                 await asyncio.sleep(_TICK_SECONDS)
@@ -139,14 +145,28 @@ class Mirror:
 
     def settle(self) -> None:
         """Do the work that many events may have asked for, once."""
-        if self._background_stale:
-            self._background_stale = False
+        if self._background_stale or time.time() >= self._next_expiry:
+            self._background_stale = self._terms_stale = False
             self._apply_background()
         if time.monotonic() >= self._regroup_at:
             self.regroup(self._pools)
         now = time.time()
         for hold in [hold for hold in self.cluster.holds.values() if hold.expires <= now]:
             self.release(hold.id)
+
+    def settle_terms(self) -> None:
+        """A quota or gang is often applied in the same breath as its pods, so it cannot wait for the next tick."""
+        if self._terms_stale:
+            self.settle()
+
+    def reserved(self, uid: str) -> None:
+        """A reservation has been placed, changed or ended, so its stand-in waits no more."""
+        self._pod_gone(uid)
+        if reservation := self.cluster.reservations.get(uid):
+            for record in list(self.pending.values()):
+                if any(owner.includes(record.pod) for owner in reservation.owners):
+                    self.pod_pending(record)
+        self.changed(Change.POD_LEFT)
 
     def _node_changed(self, raw: msgspec.Raw) -> None:
         uid, record, lock = salvage_node(raw, self.config)
@@ -156,12 +176,17 @@ class Mirror:
         self._names[uid], self._node_uids[name] = name, uid
         self.locks[name] = lock
         (self.locked.discard if lock.value is None else self.locked.add)(name)
-        if record != self.nodes.get(name):
+        self._keep(record)
+        self.node_touched(name)
+
+    def _keep(self, record: NodeRecord) -> None:
+        name, known = record.node.name, self.nodes.get(record.node.name)
+        record = self.background.equipped(record, known)
+        if record is not known and record != known:
             self.nodes[name] = record
             warn_once(record.warning)
             self._show(name)
             self._regroup_soon()
-        self.node_touched(name)
 
     def _node_gone(self, uid: str) -> None:
         if (name := self._names.pop(uid, None)) is None:
@@ -193,9 +218,16 @@ class Mirror:
                 self.changed(Change.NODE)
 
     def _pod_changed(self, raw: msgspec.Raw) -> None:
-        record = self._reader.read(salvage_pod(raw))
+        self._put(self.reader.read(salvage_pod(raw)))
+
+    def _put(self, record: PodRecord) -> None:
         uid = record.pod.uid
         before, self.pods[uid] = self.pods.get(uid), record
+        if before and before.pod.terms.gang:
+            self._leave_gang(before.pod)
+        if gang := record.pod.terms.gang:
+            self.gangs.setdefault(gang, set()).add(uid)
+            self.finished.wanted.set()
         if before is None:
             self._uids[record.pod.key] = uid
             self.cluster.mix.observe([record.pod.shape])
@@ -203,17 +235,18 @@ class Mirror:
             self._bound(record, before)
         elif record.pending:
             self._waiting(record, before)
-        elif self.pending.pop(uid, None):
-            self._release_own_holds(uid)
+        elif uid in self.pending:
+            self._stop_waiting(record.pod)
 
     def _bound(self, record: PodRecord, before: PodRecord | None) -> None:
         pod, cluster = record.pod, self.cluster
         if before and before.node:
-            if (before.pod, before.grants) != (pod, record.grants):
+            if before.placement != record.placement:
                 cluster.add(record.placement)
                 self.changed(Change.POD_LEFT | Change.POD_ARRIVED)
             return
         self.pending.pop(pod.uid, None)
+        cluster.accounts.stop_waiting(pod.uid)
         ours = cluster.holds.get(Purpose.BIND.hold_id(pod.uid))
         if ours and ours.placement.node == record.node:
             cluster.remove(ours.id)
@@ -234,6 +267,9 @@ class Mirror:
             if record.assigned and not self.is_binding(uid):
                 self.cluster.hold(record.assigned)
         if before is None or before.pod != record.pod:
+            self.cluster.accounts.wait(record.pod)
+            if before and before.pod.scheduler != record.pod.scheduler:
+                self._release_own_holds(uid, sparing=Purpose.BIND)  # The binder knows when that one is safe to drop.
             self.pod_pending(record)
 
     def _pod_gone(self, uid: str) -> None:
@@ -241,17 +277,31 @@ class Mirror:
             return
         if self._uids.get(record.pod.key) == uid:
             del self._uids[record.pod.key]
-        self.pending.pop(uid, None)
-        self._release_own_holds(uid)
+        self._leave_gang(record.pod)
+        self._stop_waiting(record.pod)
         self.cluster.remove(uid)
         self.pod_gone(record)
         if record.node:
             self.changed(Change.POD_LEFT)
 
-    def _release_own_holds(self, uid: str) -> None:
+    def _stop_waiting(self, pod: Pod) -> None:
+        accounts = self.cluster.accounts
+        accounts.stop_waiting(pod.uid)
+        self._release_own_holds(pod.uid)
+        if self.pending.pop(pod.uid, None) and (pod.terms.gang or accounts.name_of(pod)):
+            self.changed(Change.SURROUNDINGS)  # Its gang is smaller, or other teams' shares are larger.
+
+    def _leave_gang(self, pod: Pod) -> None:
+        if members := self.gangs.get(pod.terms.gang):
+            members.discard(pod.uid)
+            if not members:
+                del self.gangs[pod.terms.gang]
+
+    def _release_own_holds(self, uid: str, sparing: Purpose | None = None) -> None:
         # A move's hold outlives the pod, since it is for the replacement.
-        for purpose in (Purpose.BIND, Purpose.PROMISE, Purpose.NOMINATION):
-            self.release(purpose.hold_id(uid))
+        for purpose in (Purpose.BIND, Purpose.PROMISE, Purpose.NOMINATION, Purpose.OPENING, Purpose.STARVATION):
+            if purpose is not sparing:
+                self.release(purpose.hold_id(uid))
 
     def _other_changed(self, kind: Kind, raw: msgspec.Raw) -> None:
         try:
@@ -259,21 +309,51 @@ class Mirror:
         except ValueError as error:
             name = wire.decode(raw, wire.Named).metadata.name
             warn_once(f"{kind.path}: {name} cannot be read, so it is left out: {error}")
-        self._background_stale = True
+        self._mark_background_stale(urgent=kind.optional)
 
     def _other_gone(self, kind: Kind, uid: str) -> None:
         self.background.drop(kind.type, uid)
+        self._mark_background_stale(urgent=kind.optional)
+
+    def _mark_background_stale(self, *, urgent: bool = False) -> None:
         self._background_stale = True
+        self._terms_stale |= urgent
 
     def _apply_background(self) -> None:
         self.cluster.set_budgets(self.background.budgets())
-        self.daemons = self.background.daemons(self._reader)
+        self.daemons = self.background.daemons(self.reader)
+        for record in list(self.nodes.values()):
+            self._keep(record)
         for name, node in self.cluster.nodes.copy().items():
             if node.volume_limits != self.background.volume_limits(name):
                 self._show(name)
-        surroundings = self.background.surroundings(self.config.hami)
+        surroundings = self.background.surroundings(self.config.hami, self.finished.succeeded)
+        if surroundings.gangs:
+            self.finished.wanted.set()
         differs = surroundings != self.cluster.surroundings
         if differs:
             self.cluster.set_surroundings(surroundings)
+        differs |= self._apply_reservations()
         # A budget lets no pod in, but it may let a node go.
         self.changed(Change.SURROUNDINGS if differs else Change(0))
+
+    def _apply_reservations(self) -> bool:
+        """One with no node waits as a pod does. Returns whether any has changed."""
+        cluster, before = self.cluster, self.cluster.reservations.copy()
+        current = {each.uid: each for each in self.background.reservations(self.reader, time.time())}
+        self._next_expiry = min((each.expires for each in current.values()), default=float("inf"))
+        for uid in before.keys() - current.keys():
+            cluster.remove_reservation(uid)
+            self.reserved(uid)
+        for uid, reservation in current.items():
+            known = before.get(uid)
+            if known and known.node and reservation.node in ("", known.node):
+                # We may have placed it, and not have written that yet.
+                reservation = replace(reservation, node=known.node, grants=reservation.grants or known.grants)
+            if reservation != known:
+                cluster.set_reservation(reservation)
+                if reservation.node:
+                    self.reserved(uid)
+                else:
+                    self._put(replace(self.reader.read(wire.Pod()), pod=reservation.stand_in))
+        return cluster.reservations != before

@@ -5,16 +5,19 @@ import secrets
 import signal
 import socket
 import sys
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any
 
 import structlog
 
 from stowage.controllers import metrics
+from stowage.controllers.batch.admission import QUOTA_REVIEWER
+from stowage.controllers.capacity.desk import CapacityDesk
 from stowage.controllers.colocation.admission import ColocationAdmission
 from stowage.controllers.config_file import ConfigFile
 from stowage.controllers.health import serving_health
-from stowage.controllers.options import COLOCATION, WEBHOOK, RunOptions
+from stowage.controllers.options import CAPACITY, COLOCATION, WEBHOOK, RunOptions
 from stowage.controllers.term import Term
 from stowage.controllers.webhook import Reviewer, serve_webhook
 from stowage.engine.warm_up import warm_up
@@ -35,9 +38,12 @@ async def run(options: RunOptions) -> None:
     synced, webhook_up = asyncio.Event(), asyncio.Event()
     identity = f"{socket.gethostname()[:100]}-{secrets.token_hex(4)}"
     components = options.components(file.config)
+    desk = CapacityDesk() if CAPACITY in components else None
     async with (
         Api(options.kubeconfig, options.context) as api,
-        serving_health(*options.listen, lambda: synced.is_set() and webhook_up.is_set()),
+        serving_health(
+            *options.listen, lambda: synced.is_set() and webhook_up.is_set(), routes=desk.routes if desk else ()
+        ),
     ):
         lease = (
             Lease(api, options.namespace, LEASE_NAME, identity)
@@ -46,7 +52,7 @@ async def run(options: RunOptions) -> None:
         )
         work: list[Coroutine[Any, Any, object]] = [stop.wait()]
         if WEBHOOK in components and not options.dry_run:
-            reviewers: list[Reviewer] = []
+            reviewers: list[Reviewer] = [QUOTA_REVIEWER]
             if COLOCATION in components:
                 colocation = ColocationAdmission(api, options.namespace)
                 reviewers += colocation.reviewers
@@ -58,7 +64,7 @@ async def run(options: RunOptions) -> None:
             synced.set()
             work.append(_only_reload(file))
         else:
-            work.append(_serve_terms(api, lease, file, options, identity, synced))
+            work.append(_serve_terms(partial(Term, api, lease, file, options, identity, desk), file, synced))
         try:
             await _until_one_ends(*work)
         finally:
@@ -67,14 +73,12 @@ async def run(options: RunOptions) -> None:
     log.info("stopped")
 
 
-async def _serve_terms(
-    api: Api, lease: Lease | None, file: ConfigFile, options: RunOptions, identity: str, synced: asyncio.Event
-) -> None:
+async def _serve_terms(new_term: Callable[[], Term], file: ConfigFile, synced: asyncio.Event) -> None:
     # Before the lease is taken, since compiling would hold up its renewal.
     await asyncio.to_thread(warm_up)
     while True:
         try:
-            await _until_one_ends(Term(api, lease, file, options, identity).run(synced), file.changed())
+            await _until_one_ends(new_term().run(synced), file.changed())
         except LeaseLostError as error:
             log.warning("back to standby", why=error.problem)
         metrics.LEADER.set(0)

@@ -1,14 +1,14 @@
 """Which pods to try next. Those that were refused rest until something happens that could let them in."""
 
 import heapq
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from itertools import count
 
 from stowage.model.plan import Refusal
 from stowage.model.pod import Pod
 from stowage.model.reason import Change
-from stowage.planning.schedule import likeness
+from stowage.planning.units import likeness
 
 
 @dataclass
@@ -21,9 +21,10 @@ class _Bench:
 
 
 class Queue:
-    """Higher priorities go first. Within one, new pods go before those that were refused."""
+    """Higher priorities go first. Within one, new pods go before those that were refused. The urgent precede all."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_urgent: Callable[[Pod], bool]) -> None:
+        self._is_urgent = is_urgent
         self._heap: list[tuple[tuple[object, ...], int, Hashable]] = []
         self._order = count()
         self._fresh: dict[Hashable, Pod] = {}
@@ -47,18 +48,18 @@ class Queue:
             if not self._benches[key].pods:
                 del self._benches[key]
 
-    def rest(self, pod: Pod, cured_by: Change, *, alone: bool = False) -> None:
-        key = (pod.uid,) if alone else likeness(pod)
+    def rest(self, pod: Pod, cured_by: Change, *, alone: bool = False, bench: Hashable = None) -> None:
+        key = bench or ((pod.uid,) if alone else likeness(pod))
         if self._bench_of.get(pod.uid) != key:
             self.discard(pod.uid)
             self._bench_of[pod.uid] = key
-        bench = self._benches.setdefault(key, _Bench(cured_by))
-        bench.cured_by |= cured_by
-        bench.pods[pod.uid] = pod
+        own = self._benches.setdefault(key, _Bench(cured_by))
+        own.cured_by |= cured_by
+        own.pods[pod.uid] = pod
 
-    def refuse(self, pod: Pod, refusal: Refusal) -> list[Pod]:
+    def refuse(self, pod: Pod, refusal: Refusal, *, alone: bool) -> list[Pod]:
         """Rest a pod. Returns those for which this refusal is news: the pod, and any that rested for another."""
-        self.rest(pod, refusal.cured_by, alone=bool(pod.nominated))
+        self.rest(pod, refusal.cured_by, alone=alone)
         bench = self._benches[self._bench_of[pod.uid]]
         known, bench.refusal = bench.refusal, refusal
         return [pod] if refusal is known else list(bench.pods.values())
@@ -71,7 +72,7 @@ class Queue:
     def wake(self, changes: Change) -> None:
         for key, bench in self._benches.items():
             if bench.cured_by & changes:
-                self._call(key)
+                self.call(key)
 
     def pop(self) -> tuple[Pod, bool] | None:
         """The next pod, and whether it is resting. If so, it stays until `admitted` or `discard`."""
@@ -88,13 +89,13 @@ class Queue:
         """A pod has found room, so the next one like it may too."""
         key = self._bench_of.get(pod.uid)
         self.discard(pod.uid)
-        if key in self._benches:
-            self._call(key)
+        self.call(key)
 
-    def _call(self, key: Hashable) -> None:
-        if key not in self._called:
+    def call(self, key: Hashable) -> None:
+        if key in self._benches and key not in self._called:
             self._called.add(key)
             self._line_up(next(iter(self._benches[key].pods.values())), key, refused=True)
 
     def _line_up(self, pod: Pod, key: Hashable, *, refused: bool) -> None:
-        heapq.heappush(self._heap, ((-pod.priority, refused, pod.queue_order), next(self._order), key))
+        rank = not (pod.terms.gang and self._is_urgent(pod)), -pod.priority, refused, pod.queue_order
+        heapq.heappush(self._heap, (rank, next(self._order), key))

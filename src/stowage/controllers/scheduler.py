@@ -3,27 +3,30 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 
 import structlog
 
 from stowage.controllers import metrics
 from stowage.controllers.announcer import Announcer
+from stowage.controllers.batch.pacing import Pacing
 from stowage.controllers.binder import Binder
 from stowage.controllers.memory import Memory
 from stowage.controllers.mirror import Mirror
+from stowage.controllers.preemptor import evict
 from stowage.controllers.queue import Queue
-from stowage.engine.diagnosis import diagnose
-from stowage.formats import writes
+from stowage.engine import fit
 from stowage.formats.objects.pods import PodRecord
-from stowage.kube import paths
-from stowage.kube.api import STRATEGIC_PATCH, Api, ApiError
-from stowage.model.plan import EvictionReason, Preemption, Refusal
-from stowage.model.pod import Placement, Pod
+from stowage.kube.api import Api
+from stowage.model.plan import Preemption, Refusal
+from stowage.model.pod import Hold, Placement, Pod, Purpose, Unit
 from stowage.model.reason import Change
+from stowage.planning.job_preemption import starves_until
 from stowage.planning.preempt import awaiting, renominate
 from stowage.planning.promises import keep_promises
-from stowage.planning.schedule import admit, schedule
+from stowage.planning.schedule import Outcome, schedule
+from stowage.planning.seating import has_claims
+from stowage.planning.units import admit, is_begun, likeness, together
 
 log = structlog.get_logger()
 
@@ -32,6 +35,7 @@ _SLICE_SECONDS = 0.01
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.05, 10.0
 # In case a change that would have let a pod in went unnoticed, and to bring messages up to date.
 _RETRY_ALL_SECONDS = 300.0
+_ROOM = Change.NODE | Change.POD_LEFT
 
 
 class Scheduler:
@@ -49,7 +53,10 @@ class Scheduler:
         self._api, self._mirror, self._memory, self._announcer = api, mirror, memory, announcer
         self._binder, self._is_ours = binder, is_ours
         self._cluster = mirror.cluster
-        self._queue = Queue()
+        self._queue = Queue(lambda pod: is_begun(mirror.cluster, pod.terms.gang))
+        self._pacing = Pacing(self._call)
+        # Where each member of a gang is being bound.
+        self._members: dict[str, Placement] = {}
         self._changes = Change.NODE
         self._woken = asyncio.Event()
         self._failures: Counter[str] = Counter()
@@ -93,6 +100,11 @@ class Scheduler:
     def _forget(self, record: PodRecord) -> None:
         self._queue.discard(record.pod.uid)
         self._failures.pop(record.pod.uid, None)
+        self._members.pop(record.pod.uid, None)
+
+    def _call(self, bench: Hashable) -> None:
+        self._queue.call(bench)
+        self._woken.set()
 
     def _changed(self, change: Change) -> None:
         self._changes |= change
@@ -108,8 +120,12 @@ class Scheduler:
             delay = min(_FIRST_BACKOFF * 2 ** min(self._failures[pod.uid], 10), _LONGEST_BACKOFF)
             self._failures[pod.uid] += 1
             asyncio.get_running_loop().call_later(delay, retry)
+            # The rest of its gang is being bound, so nobody may slip into its place meanwhile.
+            if (place := self._members.pop(pod.uid, None)) and fit.confirm(self._cluster, place):
+                self._cluster.hold(Hold(place, Purpose.PROMISE, time.time() + 2 * _LONGEST_BACKOFF))
 
     def _work_for_a_slice(self) -> None:
+        self._mirror.settle_terms()
         changes, self._changes = self._changes, Change(0)
         if Change.NODE in changes:
             waiting = (each.pod for each in self._mirror.pending.values() if self._is_ours(each))
@@ -131,60 +147,89 @@ class Scheduler:
                 return
 
     def _try(self, pod: Pod, was_resting: bool) -> None:
-        record = self._mirror.pending.get(pod.uid)
-        if record is None or not self._is_ours(record) or self._mirror.is_binding(pod.uid):
+        if not self._is_waiting(pod.uid):
             self._queue.admitted(pod)
             return
-        held = self._cluster.holds_for(pod)
-        if not (was_resting or held or pod.nominated or self._changes) and (known := self._queue.standing_refusal(pod)):
-            self._refuse(pod, known)
+        if pod.terms.gang:
+            self._try_gang(pod.terms.gang)
             return
-        held_for_others = len(self._cluster.holds) - len(held)
-        outcome = schedule(self._cluster, admit([pod]), time.time())
-        if len(self._cluster.holds) - len(self._cluster.holds_for(pod)) < held_for_others:
-            self._changed(Change.POD_LEFT)  # Those whose room it has taken must look again.
-        if any(hold.id not in self._cluster.holds for hold in held):
-            self._changed(Change.POD_LEFT)  # The pod may have left what was kept for it to others.
-        for placement in outcome.placed:
-            self._queue.admitted(pod)
-            self._bind(placement)
+        alone = bool(pod.nominated) or has_claims(self._cluster, pod)
+        if not (was_resting or alone or self._changes) and (known := self._queue.standing_refusal(pod)):
+            self._refuse(pod, known, alone=False)
+            return
+        outcome = self._decide([pod], [Unit((pod,))])
         for preemption in outcome.preemptions:
             self._queue.admitted(pod)
-            self._nominate(preemption)
+            self._queue.rest(preemption.nominee.pod, _ROOM, alone=True)
         if outcome.unplaced:
-            self._refuse(pod, diagnose(self._cluster, pod))
+            self._refuse(pod, outcome.refusal(self._cluster, pod), alone=alone)
 
-    def _refuse(self, pod: Pod, refusal: Refusal) -> None:
+    def _try_gang(self, gang: str) -> None:
+        """Its whole group is tried at once, and rests together."""
+        mirror, cluster, began = self._mirror, self._cluster, time.monotonic()
+        samples = (mirror.pods[next(iter(uids))].pod for uids in mirror.gangs.values())
+        names = together(gang, list(filter(None, map(cluster.gang_of, samples))))
+        members = (uid for name in names for uid in mirror.gangs.get(name, ()))
+        pods, bench = [mirror.pods[uid].pod for uid in members if self._is_waiting(uid)], ("gang", *names)
+        if self._pacing.must_wait(bench):
+            for pod in pods:
+                self._queue.rest(pod, Change(0), bench=bench)
+            return
+        units = admit(cluster, pods)
+        outcome, refusals = self._decide(pods, units), {}
+        for preemption in outcome.preemptions:
+            self._queue.rest(preemption.nominee.pod, _ROOM, bench=bench)
+        for pod in outcome.unplaced:
+            if (kind := likeness(pod)) not in refusals:
+                refusals[kind] = outcome.refusal(cluster, pod)
+            # Its PodGroup may change, or a member go.
+            self._queue.rest(pod, refusals[kind].cured_by | Change.SURROUNDINGS, bench=bench)
+            self._announcer.waiting(pod, refusals[kind].message, frozenset(refusals[kind].reasons))
+        self._members |= {each.pod.uid: each for each in outcome.placed if not each.pod.terms.stands_for}
+        if outcome.unplaced or outcome.preemptions:
+            self._pacing.took(bench, time.monotonic() - began)
+        for unit in (each for each in units if each.gangs and not each.obstacle and outcome.unplaced):
+            self._pacing.call_in(bench, min(starves_until(cluster, unit, time.time())[1] - time.time(), 3600))
+
+    def _is_waiting(self, uid: str) -> bool:
+        record = self._mirror.pending.get(uid)
+        return record is not None and self._is_ours(record) and not (record.pod.gated or self._mirror.is_binding(uid))
+
+    def _decide(self, pods: Sequence[Pod], units: Sequence[Unit]) -> Outcome:
+        """Act on what is placed or nominated. The caller rests those that wait."""
+        cluster = self._cluster
+        held = {hold.id: hold.placement for pod in pods for hold in cluster.holds_for(pod)}
+        held_for_others = len(cluster.holds) - len(held)
+        outcome = schedule(cluster, units, time.time())
+        now_held = {hold.id: hold.placement for pod in pods for hold in cluster.holds_for(pod)}
+        # Those whose room they have taken must look again, and so may others if they have left what was theirs.
+        if len(cluster.holds) - len(now_held) < held_for_others or any(now_held.get(it) != held[it] for it in held):
+            self._changed(Change.POD_LEFT)
+        for placement in outcome.placed:
+            self._queue.admitted(placement.pod)
+            self._bind(placement)
+        for preemption in outcome.preemptions:
+            self._nominate(preemption)
+        return outcome
+
+    def _refuse(self, pod: Pod, refusal: Refusal, *, alone: bool) -> None:
         reasons = frozenset(refusal.reasons)
-        for each in self._queue.refuse(pod, refusal):
+        for each in self._queue.refuse(pod, refusal, alone=alone):
             self._announcer.waiting(each, refusal.message, reasons)
 
     def _bind(self, placement: Placement) -> None:
-        if self._binder:
+        if name := placement.pod.terms.stands_for:
+            log.info("reserved" if self._binder else "would reserve", reservation=name, node=placement.node)
+            self._mirror.reserved(placement.pod.uid)
+        elif self._binder:
             self._binder.submit(placement)
         else:
             log.info("would bind", pod=placement.pod.key, node=placement.node)
 
     def _nominate(self, preemption: Preemption) -> None:
         pod, node = preemption.nominee.pod, preemption.nominee.node
-        self._queue.rest(pod, Change.NODE | Change.POD_LEFT, alone=True)
         self._announcer.waiting(pod, awaiting(preemption.nominee), node, nominated=node)
         for victim in preemption.victims:
             log.info("preempting" if self._binder else "would preempt", pod=victim.pod.key, by=pod.key, node=node)
             if self._binder:
-                self._tasks.create_task(self._preempt(victim.pod, pod, node))
-
-    async def _preempt(self, victim: Pod, nominee: Pod, node: str) -> None:
-        path, why = paths.pod(victim.key), f"Preempted by pod {nominee.uid} on node {node}"
-        try:
-            await self._api.patch(f"{path}/status", writes.preempted(victim, why, time.time()), STRATEGIC_PATCH)
-            await self._api.delete(path, writes.only_this(victim))
-        except ApiError as error:
-            await asyncio.sleep(1)
-            if (record := self._mirror.pods.get(victim.uid)) and not record.pod.terminating:
-                log.warning("preemption failed", pod=victim.key, error=error.problem)
-                self._cluster.add(record.placement)  # It is not leaving after all.
-                self._changed(Change.POD_LEFT)
-        else:
-            metrics.EVICTIONS.labels(EvictionReason.PREEMPTED).inc()
-            self._announcer.pod_event(victim, "Preempted", "Preempting", why)
+                self._tasks.create_task(evict(self._api, self._mirror, self._announcer, preemption, victim))

@@ -25,10 +25,10 @@ Books = defaultdict[str, Counter[str]]
 
 
 @lru_cache(maxsize=1 << 14)
-def charge(demand: Demand, vendor: str, card_mib: int) -> Counter[str]:
+def charge(demand: Demand, vendors: tuple[str, ...], card_mib: int) -> Counter[str]:
     """What a pod costs on cards of a size, or 0 if unknown. Of each card it pays for the larger part that it takes."""
     containers = []
-    for request in (each for each in demand.devices if each.vendor == vendor):
+    for request in (each for each in demand.devices if each.vendor in vendors):
         memory = request.memory_mib + card_mib * request.memory_percent // 100
         by_size = WHOLE_CARD * request.memory_mib // max(card_mib, 1)
         part = min(max(by_size + WHOLE_CARD * request.memory_percent // 100, 10 * request.cores, 1), WHOLE_CARD)
@@ -105,7 +105,7 @@ class Accounts:
     def cost_of(self, tenancy: Tenancy) -> Counter[str]:
         cards = self._ledger[self._ledger.rows[tenancy.placement.node]].devices
         size = min((cards[load.position].memory_mib for load in tenancy.loads), default=0)
-        return charge(tenancy.placement.pod.shape.demand, self.quotas.vendor, size)
+        return charge(tenancy.placement.pod.shape.demand, self.quotas.vendors, size)
 
     def node_changed(self) -> None:
         self._shares = self._stock = None
@@ -130,7 +130,7 @@ class Accounts:
         most: Counter[str] = Counter()
         needed = max((request.memory_mib for request in demand.devices), default=0)
         for size in [size for size in self._pool()[1] if size >= needed] or [0]:
-            most |= charge(demand, self.quotas.vendor, size)
+            most |= charge(demand, self.quotas.vendors, size)
         return most
 
     def limit(self, quota: ElasticQuota) -> Resources:
@@ -214,7 +214,7 @@ class Accounts:
             totals = ledger.allocatable[present].sum(axis=0, dtype=object)
             pool = Counter({resource: int(totals[column]) for resource, column in ledger.columns.items()})
             real = np.arange(ledger.cards.shape[1]) < (ledger.nodes["cards"] * present)[:, None]
-            ours = np.array([kind.vendor == self.quotas.vendor and kind.healthy for kind in ledger.kinds], np.bool_)
+            ours = np.array([kind.vendor in self.quotas.vendors and kind.healthy for kind in ledger.kinds], np.bool_)
             cards = ledger.cards[real]
             sizes = cards["memory"][ours[cards["kind"]]]
             pool.update({GPU: WHOLE_CARD * len(sizes), GPU_MEMORY: int(sizes.sum())})

@@ -61,7 +61,11 @@ def assumed_cards(reservation: Reservation, owners: Sequence[Tenancy], node: Nod
     memory, cores = ((cards[part] - cards[f"used_{part}"]).tolist() for part in ("memory", "cores"))
     grants = []
     for request in (each for each in reservation.stand_in.shape.demand.devices if not each.transient):
-        asked = {at: grant_of(request, card) for at, card in enumerate(node.devices) if card.vendor == request.vendor}
+        asked = {
+            at: grant_of(request, card)
+            for at, card in enumerate(node.devices)
+            if request.vendor in (card.vendor, card.whole_as)
+        }
         fitting = {at for at, grant in asked.items() if memory[at] >= grant.memory_mib and cores[at] >= grant.cores}
         order = sorted(
             asked, key=lambda at: (at not in theirs, at not in fitting, memory[at] * (1 if at in fitting else -1))

@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 from stowage.formats import state
 from stowage.formats.config import Config
-from stowage.formats.koordinator.quotas import ElasticQuota, read_tree
 from stowage.formats.objects import storage, wire
 from stowage.formats.objects.background import KINDS, Background, PriorityClass
 from stowage.formats.objects.nodes import NodeRecord, read_node
 from stowage.formats.objects.pods import PodReader, PodRecord
 from stowage.formats.objects.workloads import WHAT_IF_KINDS, Workload
+from stowage.formats.provisioning import SavedRequests
 from stowage.formats.roster import Roster
 from stowage.formats.saved.gaps import lacks_namespaces
 from stowage.formats.settings import settings_of
@@ -26,7 +26,7 @@ from stowage.model.selectors import NODE_NAME
 from stowage.model.snapshot import CustomObject, Fleet, Snapshot
 
 _BUILT_IN_GROUPS = ("", "apps", "batch", "policy", "scheduling.k8s.io", "storage.k8s.io")
-_NOT_PLANNED_FOR = ("CronJob", "ProvisioningRequest")
+_NOT_PLANNED_FOR = ("CronJob",)
 
 
 class SnapshotBuilder:
@@ -35,13 +35,14 @@ class SnapshotBuilder:
     def __init__(self, config: Config) -> None:
         self.warnings: list[str] = []
         self.state = state.State()
-        self._config = config
+        self.config = self._config = config
         self._reader = PodReader(config.hami, as_hami=config.scheduler.policy == "hami")
         self._background = Background()
         self._nodes: dict[str, tuple[str, NodeRecord]] = {}
         self._pods: dict[str, PodRecord] = {}
         self._priority_classes: dict[str, str] = {}
         self._what_ifs: dict[tuple[str, str], tuple[Workload, list[PodRecord]]] = {}
+        self._requests = SavedRequests()
         self._custom: list[CustomObject] = []
         self._succeeded: dict[str, str] = {}
         self._latest = 0.0
@@ -56,7 +57,7 @@ class SnapshotBuilder:
         group = api_version.rpartition("/")[0]
         # Some custom resources are called Node or Job too.
         known_as = kind if group in _BUILT_IN_GROUPS else f"{kind}.{group}"
-        if known_as != kind and known_as not in KINDS:
+        if known_as != kind and known_as not in KINDS and known_as not in SavedRequests.KINDS:
             self._custom.append(CustomObject(kind, api_version, bytes(json), where))
             return
         try:
@@ -72,11 +73,12 @@ class SnapshotBuilder:
         if now is None:
             now = self._latest
             self.warnings.append(lacks_namespaces(self._pods.values(), (each for _, each in self._nodes.values())))
-        records = [record for _, record in self._nodes.values()]
-        roster = Roster(self._config, records, pools, self.state.learned())
+        records = [self._background.equipped(record) for _, (_, record) in sorted(self._nodes.items())]
+        self.warnings += (record.warning for record in records)
+        roster = Roster(self.config, records, pools, self.state.learned())
         nodes = {
             name: replace(roster.node(record, now), volume_limits=self._background.volume_limits(name))
-            for name, (_, record) in sorted(self._nodes.items())
+            for name, record in zip(sorted(self._nodes), records, strict=True)
         }
         pods = [
             self._ranked(each, self._priority_classes.get(key, ""))
@@ -87,9 +89,9 @@ class SnapshotBuilder:
         reservations = self._background.reservations(self._reader, now)
         groups = roster.groups(self.state.backed_off(now), {})
         daemons = self._background.daemons(self._reader) or _daemons_among(pods)
-        deadline = self._config.autoscaler.startup_deadline
+        deadline = self.config.autoscaler.startup_deadline
         fleet = Fleet(
-            groups, self.state.promises(), daemons, startup_seconds=deadline, limits=self._config.autoscaler.limits
+            groups, self.state.promises(), daemons, startup_seconds=deadline, limits=self.config.autoscaler.limits
         )
         snapshot = Snapshot(
             nodes=tuple(nodes.values()),
@@ -103,14 +105,15 @@ class SnapshotBuilder:
                 each.assigned for each in pods if each.pending and each.assigned and each.assigned.expires > now
             ),
             budgets=self._background.budgets(),
-            surroundings=self._background.surroundings(self._config.hami, Counter(self._succeeded.values())),
+            surroundings=self._background.surroundings(self.config.hami, Counter(self._succeeded.values())),
             fleet=fleet,
-            settings=settings_of(self._config),
+            settings=settings_of(self.config),
             now=now,
+            requests=self._requests.open_sets(self._stand_in, self.warnings.append),
             warnings=tuple(sorted({*self.warnings, *self._oddities(nodes, pods, fleet)} - {""})),
             custom=tuple(self._custom),
         )
-        return with_usage(snapshot) if self._config.reads_usage else snapshot
+        return with_usage(snapshot) if self.config.reads_usage else snapshot
 
     def _add(self, kind: str, json: wire.Json) -> None:
         if kind == "Pod":
@@ -123,7 +126,9 @@ class SnapshotBuilder:
                 records = [self._reader.read(pod) for pod in workload.pods(kind)]
                 self._what_ifs[kind, workload.metadata.key] = workload, records
         elif kind in KINDS:
-            self._background.put(wire.decode(json, KINDS[kind].type), self._config.hami)
+            self._background.put(wire.decode(json, KINDS[kind].type), self.config.hami)
+        elif kind in SavedRequests.KINDS:
+            self._requests.add(kind, json)
         elif kind == "ConfigMap" and wire.decode(json, wire.Named).metadata.name == state.NAME:
             self.state = state.read_state(wire.decode(json, state.ConfigMap))
 
@@ -144,11 +149,14 @@ class SnapshotBuilder:
         name, version = source.metadata.name, source.metadata.resource_version
         if not name:
             raise ValueError("metadata.name is missing")
-        record = read_node(source, self._config)
+        record = read_node(source, self.config)
         heartbeat = wire.seconds(source.status.condition("Ready").last_heartbeat_time)
         self._latest = max(self._latest, record.created, heartbeat)
         if name not in self._nodes or _order(version) >= _order(self._nodes[name][0]):
             self._nodes[name] = version, record
+
+    def _stand_in(self, source: wire.Pod) -> Pod:
+        return self._ranked(self._reader.read(source), source.spec.priority_class_name).pod
 
     def _ranked(self, record: PodRecord, priority_class: str) -> PodRecord:
         """Look a pod's priority up, as the API server would have."""
@@ -167,20 +175,19 @@ class SnapshotBuilder:
                 claims = workload.claims(pod.name) if knows_storage else []
                 for claim in claims:
                     if not self._background.get(type(claim), claim.metadata.name, pod.namespace):
-                        self._background.put(claim, self._config.hami)
+                        self._background.put(claim, self.config.hami)
                 pod = replace(
                     pod, uid=f"{kind}/{pod.key}", claims=(*pod.claims, *(each.metadata.key for each in claims))
                 )
                 yield self._ranked(replace(record, pod=pod), workload.spec.template.spec.priority_class_name)
 
     def _oddities(self, nodes: Mapping[str, Node], pods: list[PodRecord], fleet: Fleet) -> list[str]:
-        found = [record.warning for _, record in self._nodes.values()]
-        found += [allocation_warning(each, nodes.get(each.node)) for each in pods]
+        found = [allocation_warning(each, nodes.get(each.node)) for each in pods]
         if strays := {each.node for each in pods if each.node and each.node not in nodes}:
             found.append(f"pods on {len(strays)} nodes that are not listed, such as {min(strays)}, are left out.")
         if any(each.pod.claims for each in pods) and not any(self._background.all(storage.PersistentVolumeClaim)):
             found.append("pods use volume claims, but none is listed. Save pvc,pv,storageclass too.")
-        faults = read_tree(self._background.all(ElasticQuota), self._config.hami).faults
+        faults = self._background.quota_tree(self.config.hami).faults
         found += [f"ElasticQuota {each.metadata.key}: {fault}." for each, fault in faults]
         for group in fleet.groups:
             if group.template is None:

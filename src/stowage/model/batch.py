@@ -96,7 +96,7 @@ class Quotas(Value, frozen=True):
     by_namespace: Mapping[str, str] = {}
     default: str = ""
     # Whose cards count as GPUs.
-    vendor: str = ""
+    vendors: tuple[str, ...] = ()
 
 
 class Layer(Value, frozen=True):

@@ -1,5 +1,7 @@
 """Everything that a decision may depend on."""
 
+from collections.abc import Mapping
+
 from stowage.model.group import STARTUP_SECONDS, Limits, NodeGroup, Promise
 from stowage.model.node import Node
 from stowage.model.pod import Budget, Hold, Placement, Pod
@@ -51,4 +53,6 @@ class Snapshot(Value, frozen=True):
     warnings: tuple[str, ...] = ()
     # The stand-ins of those that have no node yet are among the pending pods.
     reservations: tuple[Reservation, ...] = ()
+    # The stand-ins of each ProvisioningRequest that has no room yet, oldest first.
+    requests: Mapping[str, tuple[Pod, ...]] = {}
     custom: tuple[CustomObject, ...] = ()

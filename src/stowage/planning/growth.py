@@ -45,7 +45,7 @@ def grow(
     cluster: Cluster, fleet: Fleet, serving: Sequence[str], promises: list[Promise], pods: Sequence[Pod], now: float
 ) -> Purchase:
     """Leaves the new nodes in the cluster, with their pods on them."""
-    buyers = [pod for pod in pods if _may_buy(cluster, pod)]
+    buyers = [pod for pod in pods if may_buy(cluster, pod)]
     if not fleet.groups or not any(pod.terms.gang or pod.terms.stands_for or _quota(cluster, pod) for pod in buyers):
         singles = [pod for pod in buyers if not pod.terms.gang]
         return Purchase(scale_up(cluster, fleet, serving, promises, singles, now))
@@ -63,12 +63,12 @@ def grow(
     return shopper.for_all([pod for pod in buyers if not _quota(cluster, pod)])
 
 
-def _may_buy(cluster: Cluster, pod: Pod) -> bool:
+def may_buy(cluster: Cluster, pod: Pod) -> bool:
     """An evicted pod may have to wait until the node that it left has gone. Buying one for it would flap."""
     reservation = cluster.reservations.get(pod.uid)
     if buys_nothing(pod) or (reservation and reservation.adopts and reservation.must_adopt):
         return False
-    return not any(hold.purpose is Purpose.MOVE for hold in cluster.holds_for(pod))
+    return not any(hold.purpose in (Purpose.MOVE, Purpose.OPENING) for hold in cluster.holds_for(pod))
 
 
 def _quota(cluster: Cluster, pod: Pod) -> str:

@@ -9,9 +9,10 @@ from stowage.model.node import NodeState
 from stowage.model.plan import GroupState, Plan, ScaleUp, Unplaced
 from stowage.model.pod import Pod
 from stowage.model.snapshot import Fleet, Snapshot
-from stowage.planning.growth import EXPENDABLE_BELOW, Purchase, grow
+from stowage.planning.growth import EXPENDABLE_BELOW, Purchase, grow, may_buy
 from stowage.planning.growth import buys_nothing as buys_nothing
 from stowage.planning.promises import keep_promises
+from stowage.planning.rebalance import rebalance
 from stowage.planning.scale_down import scale_down
 from stowage.planning.scale_up import prospects
 from stowage.planning.schedule import Outcome, schedule
@@ -31,14 +32,20 @@ def decide(cluster: Cluster, pending: Sequence[Pod], fleet: Fleet, now: float) -
     keep_promises(cluster, promises, pending, now)
     scheduled = schedule(cluster, admit(cluster, pending), now)
 
-    # 2. Use the nodes that are on their way, and only then buy more.
+    # 2. Move a few pods, where that opens room for one that waits or cools a node.
+    buyers = [pod for pod in scheduled.unplaced if pod.uid not in scheduled.refusals and may_buy(cluster, pod)]
+    moves = rebalance(cluster, fleet, promises, buyers)
+    if opened := {move.opening.pod.uid for move in moves if move.opening}:
+        scheduled.unplaced = [pod for pod in scheduled.unplaced if pod.uid not in opened]
+
+    # 3. Use the nodes that are on their way, and only then buy more.
     purchase = grow(cluster, fleet, serving, promises, scheduled.unplaced, now)
     growth = purchase.growth
 
-    # 3. Say why the rest must wait.
+    # 4. Say why the rest must wait.
     unplaced = _explained(cluster, fleet, scheduled, purchase)
 
-    # 4. Remove or replace the nodes that all this leaves unneeded.
+    # 5. Remove or replace the nodes that all this leaves unneeded.
     shrinkage = scale_down(cluster, fleet, serving, growth.arriving, growth.added)
 
     return Plan(
@@ -49,6 +56,7 @@ def decide(cluster: Cluster, pending: Sequence[Pod], fleet: Fleet, now: float) -
         scale_downs=shrinkage.scale_downs,
         kept=shrinkage.kept,
         replacements=shrinkage.replacements,
+        moves=moves,
         promised=tuple(purchase.promised),
     )
 

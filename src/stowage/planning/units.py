@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 
 from stowage.engine.cluster import Cluster
 from stowage.model.batch import Gang, Quorum
@@ -24,7 +24,7 @@ def admit(cluster: Cluster, pods: Iterable[Pod]) -> list[Unit]:
         return units
     gangs = {name: gang for name, own in members.items() if (gang := cluster.gang_of(own[0]))}
     while members:
-        names = _together(next(iter(members)), gangs, members)
+        names = together(next(iter(members)), [gangs[name] for name in members if name in gangs])
         units += _units(cluster, {name: members.pop(name, []) for name in names}, gangs)
     return sorted(units, key=lambda unit: (not unit.resumed, min(pod.queue_order for pod in unit.pods)))
 
@@ -68,22 +68,21 @@ def still_needs(cluster: Cluster, gang: Gang) -> int:
     return max(gang.minimum - counted, 0)
 
 
-def _together(first: str, gangs: Mapping[str, Gang], waiting: Mapping[str, object]) -> list[str]:
-    """A gang's group, and any other that overlaps it."""
+def together(first: str, waiting: Collection[Gang]) -> list[str]:
+    """The names in a gang's group, and in any other that overlaps it."""
     names = {first}
-    while (
-        more := {
-            name for gang in gangs.values() if gang.name in waiting and names & {*gang.group} for name in gang.group
-        }
-        - names
-    ):
+    while more := {name for gang in waiting if not names.isdisjoint(gang.group) for name in gang.group} - names:
         names |= more
     return sorted(names)
 
 
+def is_begun(cluster: Cluster, gang: str) -> bool:
+    return any(not pod.terms.sealed for pod in placed_members(cluster, gang))
+
+
 def _units(cluster: Cluster, waiting: Mapping[str, Sequence[Pod]], known: Mapping[str, Gang]) -> list[Unit]:
     pods = tuple(sorted((pod for own in waiting.values() for pod in own), key=_rank))
-    gangs, needs, obstacles, begun = [], {}, [], False
+    gangs, needs, obstacles = [], {}, []
     for name, own in waiting.items():
         placed = placed_members(cluster, name)
         gang = known.get(name) or (cluster.gang_of(placed[0]) if placed else cluster.surroundings.gangs.get(name))
@@ -91,7 +90,6 @@ def _units(cluster: Cluster, waiting: Mapping[str, Sequence[Pod]], known: Mappin
             obstacles.append(f"There is no PodGroup {name}." if own else f"Gang {name}, of its group, does not exist.")
             continue
         gangs.append(gang)
-        begun |= any(not pod.terms.sealed for pod in placed)
         needs[name] = still_needs(cluster, gang)
         if gang.problem:
             obstacles.append(f"Gang {name} cannot be scheduled: {gang.problem}.")
@@ -99,7 +97,7 @@ def _units(cluster: Cluster, waiting: Mapping[str, Sequence[Pod]], known: Mappin
             obstacles.append(f"Gang {name} needs {needs[name]} pods at once, and has {len(own)} so far.")
     if not obstacles and not any(needs.values()) and not any(gang.gathers for gang in gangs):
         return [Unit((pod,)) for pod in pods]
-    resumed = begun and any(needs.values())
+    resumed = any(needs.values()) and any(is_begun(cluster, name) for name in waiting)
     return [Unit(pods, tuple(gangs), needs, obstacles[0] if obstacles else "", resumed)]
 
 

@@ -3,18 +3,20 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from stowage.engine.tenancy import core_percent
 from stowage.formats.objects.wire import timestamp
 from stowage.model.plan import Eviction, Explanation, Plan, Refusal
 from stowage.model.pod import Placement
 from stowage.model.snapshot import Snapshot
+from stowage.planning.outcome import net_effect, removals_of
 from stowage.report import documents as public
 
 
 def plan_document(plan: Plan, snapshot: Snapshot) -> public.Plan:
-    placements = (*plan.placements, *(each.nominee for each in plan.preemptions))
-    evictions = [Eviction(victim, each.reason_for(victim)) for each in plan.preemptions for victim in each.victims]
-    removals = [*plan.scale_downs, *(removal for each in plan.replacements for removal in each.removals)]
-    evictions += [eviction for removal in removals for eviction in removal.evictions]
+    placements, evictions = net_effect(plan)
+    placements += [each.nominee for each in plan.preemptions]
+    evictions += [Eviction(victim, each.reason_for(victim)) for each in plan.preemptions for victim in each.victims]
+    removals = removals_of(plan)
     added: dict[str, list[str]] = {}
     for scale_up in (*plan.scale_ups, *(each.scale_up for each in plan.replacements)):
         added.setdefault(scale_up.group, []).extend(node.name for node in scale_up.nodes)
@@ -61,7 +63,8 @@ def explanation_document(explanations: Iterable[Explanation], snapshot: Snapshot
 
 def _placement(placement: Placement) -> public.PodPlacement:
     devices = [
-        public.DeviceShare(each.container, each.device, each.memory_mib, each.cores) for each in placement.grants
+        public.DeviceShare(each.container, each.device, each.memory_mib, core_percent(placement, each))
+        for each in placement.grants
     ]
     return public.PodPlacement(placement.pod.key, placement.node, devices)
 

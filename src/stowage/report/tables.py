@@ -38,12 +38,14 @@ def plan_table(plan: Plan) -> RenderableType:
         for node, on_it in sorted(by_node.items(), key=lambda item: (len(item[0]), item[0]))
     ]
     removed = [(each.node, each.group, some(moves[each.node]) or "none") for each in plan.scale_down]
+    rebalanced = [(each.pod, each.node, each.to) for each in plan.evictions if each.reason == "Rebalance"]
     preempted = [(each.pod, each.node) for each in plan.evictions if not each.to]
     return Group(
         _headline(plan),
         *section("Node groups", ("group", "nodes", "limits", "cost an hour"), list(map(_group_row, plan.groups))),
         *section("Place", ("node", "pods", "they take"), placed, "green"),
         *section("Still pending", ("pods", "why"), _gathered((each.pod, each.message) for each in plan.pending), "red"),
+        *section("Rebalance", ("pod", "from", "to"), rebalanced, "yellow"),
         *section("Preempt", ("pod", "node"), preempted, "yellow"),
         *section("Remove", ("node", "group", "pods to move"), removed, "yellow"),
         *section("Keep", ("nodes", "why"), _notes(plan.kept)),

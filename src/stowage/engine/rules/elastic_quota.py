@@ -48,7 +48,7 @@ def _objections(pod: Pod, sizes: tuple[int, ...], accounts: Accounts) -> Iterato
         yield f"quota {own.name} admits nothing: {problem}"
     needed = min((request.memory_mib for request in demand.devices), default=0)
     for size in [size for size in sizes if size >= needed] if demand.devices else [0]:
-        cost = charge(demand, accounts.quotas.vendor, size)
+        cost = charge(demand, accounts.quotas.vendors, size)
         for quota in lineage:
             limit = accounts.limit(quota)
             for resource, words in _excess(cost, accounts.held(quota.name), limit):

@@ -30,7 +30,7 @@ class _Spec(Wire, frozen=True):
 
 class PodGroup(Named, frozen=True):
     collection: ClassVar = "/apis/scheduling.sigs.k8s.io/v1alpha1/podgroups"
-    api_version: str = "scheduling.sigs.k8s.io/v1alpha1"
+    api_version: ClassVar = "scheduling.sigs.k8s.io/v1alpha1"
     spec: _Spec = _Spec()
     status: dict[str, Any] = {}
 
@@ -42,7 +42,7 @@ class LaterPodGroup(PodGroup, frozen=True):
     """The same under the name that scheduler-plugins gave it later. This one's status is a subresource."""
 
     collection: ClassVar = "/apis/scheduling.x-k8s.io/v1alpha1/podgroups"
-    api_version: str = "scheduling.x-k8s.io/v1alpha1"
+    api_version: ClassVar = "scheduling.x-k8s.io/v1alpha1"
 
 
 class _Strategy(Wire, frozen=True):

@@ -16,9 +16,6 @@ def judge(
     """With no `new` it is being deleted. `has_pods` says whether any is labelled with its name."""
     quota = new or old
     assert quota
-    # Its status must stay writable, even if it broke a rule before anything checked.
-    if new and old and _settings(new) == _settings(old):
-        return Admitted()
     others = [each for each in existing if each.metadata.key != quota.metadata.key]
     try:
         objection = next(_objections(new, old, others, has_pods) if new else _keepers(quota, others, has_pods), "")
@@ -27,6 +24,11 @@ def judge(
     if objection:
         return Refused(f"ElasticQuota {quota.metadata.name}: {objection}.")
     return Admitted(tuple(_defaults(new, others)) if new and not old else ())
+
+
+def changes_nothing(new: ElasticQuota | None, old: ElasticQuota | None) -> bool:
+    """Its status must stay writable, even if it broke a rule before anything checked."""
+    return bool(new and old and _settings(new) == _settings(old))
 
 
 def _settings(quota: ElasticQuota) -> object:

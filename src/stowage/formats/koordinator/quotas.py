@@ -12,6 +12,7 @@ from stowage.formats.nvidia import VENDOR
 from stowage.formats.objects import wire
 from stowage.formats.objects.wire import Named, Strings, Wire
 from stowage.formats.quantity import parse_quantity
+from stowage.formats.vendors.koordinator import NAME as KOORDINATOR
 from stowage.model import batch
 from stowage.model.batch import GPU, GPU_MEMORY, WHOLE_CARD, Quotas
 from stowage.model.node import CPU, Resources
@@ -124,7 +125,9 @@ def read_tree(sources: Iterable[ElasticQuota], names: HamiConfig) -> Tree:
     by_namespace |= {name: name for name, source in objects.items() if source.metadata.namespace == name}
     quotas = {name: replace(quota, problem=_problem(quota, quotas)) for name, quota in quotas.items()}
     faults += [(objects[name], f"it admits nothing: {each.problem}") for name, each in quotas.items() if each.problem]
-    return Tree(Quotas(quotas, by_namespace, DEFAULT if DEFAULT in quotas else "", VENDOR), objects, faults)
+    return Tree(
+        Quotas(quotas, by_namespace, DEFAULT if DEFAULT in quotas else "", (VENDOR, KOORDINATOR)), objects, faults
+    )
 
 
 def status_patch(source: ElasticQuota, names: HamiConfig, used: Resources, **figures: Resources) -> dict[str, Any]:

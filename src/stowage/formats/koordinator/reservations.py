@@ -125,6 +125,8 @@ class Reservation(Named, frozen=True):
         if not spec.owners:
             raise ValueError("it has no owners")
         demand = stand_in.shape.demand
+        if demand.locality and not node:
+            raise ValueError("adapters and CPU sets cannot be reserved")
         counting = {request.resource for request in demand.devices}
         reserved = {name for name, _ in demand.resources} - counting - {PODS}
         options = json_in(self.metadata, f"{SCHEDULING}reservation-restricted-options", _Options) or _Options()

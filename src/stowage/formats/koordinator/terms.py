@@ -76,10 +76,11 @@ def with_terms(pod: Pod, source: wire.Pod) -> Pod:
 
 def recorded(pod: Pod) -> dict[str, str]:
     """The annotations that are written with a pod's binding."""
-    annotations = {gangs.BOUND_AT: str(int(time.time()))} if pod.terms.gang else {}
-    if drawn := pod.terms.reservation:
-        annotations[_DRAWN] = as_json(_Drawn(*drawn))
-    return annotations
+    return drawn_on(pod) | ({gangs.BOUND_AT: str(int(time.time()))} if pod.terms.gang else {})
+
+
+def drawn_on(pod: Pod) -> dict[str, str]:
+    return {_DRAWN: as_json(_Drawn(*pod.terms.reservation))} if pod.terms.reservation else {}
 
 
 def _with_reservations(terms: Terms, source: wire.Pod) -> Terms:

@@ -5,12 +5,16 @@ from typing import NamedTuple, TypeVar
 
 from stowage.formats.config import HamiConfig
 from stowage.formats.koordinator import network
+from stowage.formats.koordinator.cpus import TOPOLOGIES, NodeResourceTopology
+from stowage.formats.koordinator.device import DEVICES, Device
 from stowage.formats.koordinator.gangs import LaterPodGroup, PodGroup
+from stowage.formats.koordinator.hardware import equipped
 from stowage.formats.koordinator.network import ClusterNetworkTopology
-from stowage.formats.koordinator.quotas import ElasticQuota, read_tree
+from stowage.formats.koordinator.quotas import ElasticQuota, Tree, read_tree
 from stowage.formats.koordinator.reservations import Reservation
 from stowage.formats.objects import storage, wire
 from stowage.formats.objects.constraints import label_selector
+from stowage.formats.objects.nodes import NodeRecord
 from stowage.formats.objects.pods import PodReader
 from stowage.formats.objects.requests import amounts
 from stowage.formats.objects.wire import Named, Strings, Wire
@@ -74,6 +78,8 @@ KINDS = {
     "PodDisruptionBudget": Kind("/apis/policy/v1/poddisruptionbudgets", PodDisruptionBudget),
     "DaemonSet": Kind("/apis/apps/v1/daemonsets", Workload),
     "PriorityClass": Kind("/apis/scheduling.k8s.io/v1/priorityclasses", PriorityClass),
+    "Device.scheduling.koordinator.sh": Kind(DEVICES, Device, optional=True),
+    "NodeResourceTopology.topology.node.k8s.io": Kind(TOPOLOGIES, NodeResourceTopology, optional=True),
     "PodGroup.scheduling.sigs.k8s.io": Kind(PodGroup.collection, PodGroup, optional=True),
     "PodGroup.scheduling.x-k8s.io": Kind(LaterPodGroup.collection, LaterPodGroup, optional=True),
     "ElasticQuota.scheduling.sigs.k8s.io": Kind(ElasticQuota.collection, ElasticQuota, optional=True),
@@ -114,6 +120,10 @@ class Background:
     def all(self, type_: type[Kept]) -> Iterator[Kept]:
         return (each for each in self._objects[type_].values() if isinstance(each, type_))
 
+    def equipped(self, record: NodeRecord, known: NodeRecord | None = None) -> NodeRecord:
+        name = record.node.name
+        return equipped(record, self.get(Device, name), self.get(NodeResourceTopology, name), known)
+
     def volume_limits(self, node: str) -> dict[str, int]:
         found = self.get(storage.CsiNode, node)
         return found.limits if found else {}
@@ -135,6 +145,9 @@ class Background:
 
     def pod_groups(self) -> dict[str, PodGroup]:
         return {each.metadata.key: each for each in (*self.all(LaterPodGroup), *self.all(PodGroup))}
+
+    def quota_tree(self, names: HamiConfig) -> Tree:
+        return read_tree(self.all(ElasticQuota), names)
 
     def reservations(self, reader: PodReader, now: float) -> tuple[model.Reservation, ...]:
         return tuple(each.read(reader) for each in self.all(Reservation) if not each.has_ended and now < each.expiry)
@@ -158,7 +171,7 @@ class Background:
             attachments=frozenset(map(volumes.attachment, self.all(storage.VolumeAttachment))),
             gangs={name: each.gang() for name, each in self.pod_groups().items()},
             succeeded=succeeded or {},
-            elastic_quotas=read_tree(self.all(ElasticQuota), names).quotas,
+            elastic_quotas=self.quota_tree(names).quotas,
             network=topology.network() if topology else Network(),
         )
 

@@ -1,0 +1,82 @@
+"""One slow loop for all of it. With none of these objects, a step does nothing."""
+
+import asyncio
+from collections import Counter
+
+import structlog
+
+from stowage.controllers.announcer import Announcer
+from stowage.controllers.batch.gangs import GangKeeper
+from stowage.controllers.batch.reservations import ReservationKeeper
+from stowage.controllers.batch.scribe import Scribe
+from stowage.controllers.mirror import Mirror
+from stowage.engine.network import path_of
+from stowage.formats.koordinator import network, quotas
+from stowage.kube import paths
+from stowage.kube.api import Api
+from stowage.model.reason import Change
+
+log = structlog.get_logger()
+
+_STEP_SECONDS = 0.5
+
+
+class Keeper:
+    def __init__(self, api: Api, mirror: Mirror, announcer: Announcer) -> None:
+        self._api, self._mirror, self._announcer = api, mirror, announcer
+        self._network_status: dict[str, object] | None = None
+        mirror.changed.connect(self._changed)
+
+    async def run(self) -> None:
+        mirror, announcer = self._mirror, self._announcer
+        scribes = [Scribe(self._api, announcer) for _ in range(3)]
+        steps = (
+            GangKeeper(mirror, scribes[0], announcer).step,
+            ReservationKeeper(mirror, scribes[1], announcer).step,
+            lambda: self._report(scribes[2]),
+        )
+
+        async def repeat(index: int) -> None:
+            while True:
+                await asyncio.sleep(_STEP_SECONDS)
+                try:
+                    await steps[index]()
+                    scribes[index].forget_the_rest()
+                except Exception:  # Scheduling must go on, and a restart would only meet the same objects.
+                    log.exception("a status could not be kept")
+
+        # Apart, so that labelling a large gang holds up no reservation.
+        await asyncio.gather(*map(repeat, range(len(steps))))
+
+    def _changed(self, change: Change) -> None:
+        if change & (Change.NODE | Change.SURROUNDINGS):
+            self._network_status = None
+
+    async def _report(self, scribe: Scribe) -> None:
+        await self._report_quotas(scribe)
+        if topology := self._mirror.background.get(network.ClusterNetworkTopology, network.NAME):
+            await self._report_network(scribe, topology)
+
+    async def _report_quotas(self, scribe: Scribe) -> None:
+        mirror, accounts = self._mirror, self._mirror.cluster.accounts
+        tree = mirror.background.quota_tree(mirror.config.hami)
+        for source, fault in tree.faults:
+            scribe.complain(source.api_version, "ElasticQuota", source.metadata, f"{fault[0].upper()}{fault[1:]}.")
+        for name, source in tree.objects.items():
+            if share := accounts.shares().get(name):
+                figures = {"runtime": share.runtime, "request": share.demand, "guaranteed": share.guarantee}
+                figures["non_preemptible_used"] = Counter(accounts.guaranteed[name])
+                body = quotas.status_patch(source, mirror.config.hami, accounts.used[name], **figures)
+                path = paths.custom(source.collection, name, source.metadata.namespace)
+                await scribe.patch(path, source.metadata.uid, body)
+
+    async def _report_network(self, scribe: Scribe, source: network.ClusterNetworkTopology) -> None:
+        found = source.network()
+        if found.problem:
+            kind, note = type(source).__name__, f"No gang can be gathered: {found.problem}."
+            scribe.complain(source.api_version, kind, source.metadata, note, namespaced=False)
+        if self._network_status is None:
+            nodes = () if found.problem else self._mirror.cluster.nodes.values()
+            self._network_status = network.status_of(found, filter(None, (path_of(found.layers, it) for it in nodes)))
+        path = f"{paths.custom(source.collection, network.NAME)}/status"
+        await scribe.patch(path, source.metadata.uid, {"status": self._network_status})
