@@ -25,7 +25,10 @@ def emit(document: Document, format_: Format, render_table: Callable[[Document],
         json = msgspec.json.format(msgspec.json.encode(document), indent=2).decode()
         sys.stdout.buffer.write(_CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", json).encode() + b"\n")
     elif format_ is Format.YAML:
-        sys.stdout.buffer.write(msgspec.yaml.encode(document))
+        import yaml
+
+        dumper = yaml.CSafeDumper if yaml.__with_libyaml__ else yaml.SafeDumper
+        sys.stdout.write(yaml.dump(msgspec.to_builtins(document), Dumper=dumper, sort_keys=False))
     else:
         from rich.console import Console
 

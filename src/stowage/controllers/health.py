@@ -1,26 +1,26 @@
 """`/healthz`, `/readyz` and `/metrics`."""
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import TYPE_CHECKING
 
 from aiohttp import web
-from prometheus_client.aiohttp import make_aiohttp_handler
+from prometheus_client import generate_latest
 
 from stowage.model.errors import StowageError
 
+if TYPE_CHECKING:
+    from stowage.controllers.observer import Observer
+
+_TEXT_FORMAT = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
+_HAMI_NAMES = ("current", "legacy", "none")
+
 
 @asynccontextmanager
-async def serving_health(host: str, port: int, is_ready: Callable[[], bool]) -> AsyncIterator[None]:
-    async def healthz(_: web.Request) -> web.Response:
-        return web.Response(text="ok\n")
-
-    async def readyz(_: web.Request) -> web.Response:
-        return web.Response(text="ok\n") if is_ready() else web.Response(status=503, text="not synced yet\n")
-
+async def serving(host: str, port: int, flag: str, routes: Iterable[web.RouteDef]) -> AsyncIterator[None]:
     app = web.Application()
-    app.add_routes(
-        [web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", make_aiohttp_handler())]
-    )
+    app.add_routes(routes)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
@@ -28,8 +28,60 @@ async def serving_health(host: str, port: int, is_ready: Callable[[], bool]) -> 
             await web.TCPSite(runner, host, port).start()
         except OSError as error:
             raise StowageError(
-                f"cannot listen on {host}:{port}: {error.strerror}", "choose another with --listen."
+                f"cannot listen on {host}:{port}: {error.strerror}", f"choose another with {flag}."
             ) from None
         yield
     finally:
         await runner.cleanup()
+
+
+@asynccontextmanager
+async def serving_health(
+    host: str,
+    port: int,
+    is_ready: Callable[[], bool],
+    observer: "Observer | None" = None,
+    routes: Iterable[web.RouteDef] = (),
+) -> AsyncIterator[None]:
+    async def healthz(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def readyz(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n") if is_ready() else web.Response(status=503, text="not synced yet\n")
+
+    own = web.get("/healthz", healthz), web.get("/readyz", readyz), web.get("/metrics", partial(_metrics, observer))
+    async with serving(host, port, "--listen", (*own, *routes)):
+        yield
+
+
+async def _metrics(observer: "Observer | None", request: web.Request) -> web.StreamResponse:
+    if (hami := request.query.get("hami", "current")) not in _HAMI_NAMES:
+        raise web.HTTPBadRequest(text=f"hami must be one of {', '.join(_HAMI_NAMES)}\n")
+    # A standby says nothing of the cluster, or every sum over replicas would be double.
+    pieces = _of_the_cluster(observer, hami) if observer and observer.leading else iter(())
+    response = web.StreamResponse(headers=_TEXT_FORMAT)
+    response.enable_compression()
+    with suppress(ConnectionError):
+        await response.prepare(request)
+        await response.write(generate_latest())
+        while observer and (piece := await observer.aside(partial(next, pieces, b""))):
+            await response.write(piece)
+    return response
+
+
+def _of_the_cluster(observer: "Observer", hami: str) -> Iterator[bytes]:
+    """Takes the scene now, and leaves all the work on it to whoever iterates."""
+    from stowage.report.series import hami_series, own_series
+
+    scene, mirror = observer.scene(), observer.mirror
+    assert mirror
+
+    def containers_of(uid: str) -> tuple[str, ...]:
+        return record.containers if (record := mirror.pods.get(uid)) else ()
+
+    def pieces() -> Iterator[bytes]:
+        yield own_series(scene)
+        if hami != "none":
+            yield from hami_series(scene, mirror.config.hami, containers_of, legacy=hami == "legacy")
+
+    return pieces()

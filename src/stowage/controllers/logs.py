@@ -2,7 +2,7 @@
 
 import logging
 import re
-from typing import Any, TextIO
+from typing import TextIO
 
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
@@ -40,16 +40,21 @@ def log_to(stream: TextIO) -> None:
     else:
         processors.append(structlog.processors.JSONRenderer())
     structlog.configure(processors, logger_factory=structlog.WriteLoggerFactory(stream), cache_logger_on_first_use=True)
-    logging.basicConfig(level=logging.WARNING, handlers=[_Forward()], force=True)
+    logging.basicConfig(level=logging.WARNING, handlers=[_Forward(logging.WARNING)], force=True)
     logging.captureWarnings(True)
 
 
 class _Forward(logging.Handler):
+    def __init__(self, level: int) -> None:
+        super().__init__(level)
+        self._log = structlog.get_logger().bind()
+
     def emit(self, record: logging.LogRecord) -> None:
-        fields: dict[str, Any] = {"exc_info": record.exc_info} if record.exc_info else {}
-        structlog.get_logger().log(
-            min(record.levelno, logging.ERROR) // 10 * 10, record.getMessage(), library=record.name, **fields
-        )
+        write = self._log.error if record.levelno >= logging.ERROR else self._log.warning
+        try:
+            write(record.getMessage(), library=record.name, exc_info=record.exc_info)
+        except Exception:  # A handler must not raise into the library.
+            self.handleError(record)
 
 
 def _hide_secrets(_logger: WrappedLogger, _method: str, event: EventDict) -> EventDict:

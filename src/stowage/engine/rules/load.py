@@ -27,8 +27,8 @@ class Load:
         closest = excess.max(axis=1).argmin()
         resource = excess[closest].argmax()
         return (
-            f"too busy; at best its {RESOURCES[resource]} usage would be {percent[closest, resource]:.0f}%, "
-            f"over the threshold of {limits[closest, resource]:.0f}%, on {cluster.ledger[rows[closest]].name}"
+            f"too busy; at best {RESOURCES[resource]} usage would be {percent[closest, resource]:.0f}%, "
+            f"on {cluster.ledger[rows[closest]].name}, where the threshold is {limits[closest, resource]:.0f}%"
         )
 
 

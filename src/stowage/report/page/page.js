@@ -1,0 +1,298 @@
+// What the page shows of the figures, and how it answers the filter.
+
+const ENTRIES = 8;
+const SENTENCE_START = /(?<=\.) (?=\d+ nodes?: |No node is added|Group )/;
+const MOMENT = { dateStyle: "medium", timeStyle: "short" };
+const POLL_MILLISECONDS = 3000;
+
+const at = (id) => document.getElementById(id);
+let figures = JSON.parse(at("figures").textContent);
+let view = "All";
+let shown = NODES_AT_ONCE;
+let opened = null;
+
+const terms = () => at("filter").value.toLowerCase().split(/\s+/).filter(Boolean);
+const mentions = (text, sought) => sought.every((term) => text.toLowerCase().includes(term));
+const filterButton = (kind, text, ...children) =>
+  having(el(`button.${kind}`, children), { onclick: () => setFilter(text) });
+
+function setFilter(text) {
+  at("filter").value = text === at("filter").value ? "" : text;
+  refilter();
+}
+
+function refilter() {
+  history.replaceState(null, "", `#${new URLSearchParams({ filter: at("filter").value })}`);
+  shown = NODES_AT_ONCE;
+  if (figures) drawFiltered();
+}
+
+function prepare() {
+  const held = new Map();
+  for (const node of figures.nodes) {
+    node.stranded = sum(node.cards, (card) => card[3]);
+    node.free = node.memory = sum(node.cards, (card) => card[2]);
+    for (const [namespace, , , , , loads] of node.pods) {
+      const mib = sum(loads, (load) => load[1]);
+      node.free -= mib;
+      if (loads.length) held.set(namespace, (held.get(namespace) ?? 0) + mib + 1);
+    }
+  }
+  figures.nodes.sort((a, b) => byName(a.name, b.name));
+  figures.namespaces = [...held.keys()].sort((a, b) => held.get(b) - held.get(a));
+  for (const namespace of figures.namespaces) {
+    if (colours.size < COLOURS && !colours.has(namespace)) colours.set(namespace, colours.size);
+  }
+}
+
+function draw() {
+  prepare();
+  document.querySelector("main").hidden = false;
+  const time = new Date(figures.at * 1000);
+  const asOf = figures.at ? ` for the cluster as of ${time.toLocaleString([], MOMENT)}` : "";
+  setStatus(
+    ...{
+      plan: [
+        `A plan${asOf}. Nothing has been changed.`,
+        "",
+      ],
+      leader: [`Live, as of ${time.toLocaleTimeString()}`, "live"],
+      standby: [`Live, as of ${time.toLocaleTimeString()}. This replica stands by, so it has no plan to show.`, "live"],
+    }[figures.mode],
+  );
+  fill(
+    at("warnings"),
+    capped(figures.warnings, 3, (each) => el("p.warning", `Warning: ${each}`)),
+  );
+  drawTotals();
+  drawPools();
+  drawScaling();
+  drawFiltered();
+  if (at("details").open) openNode(opened);
+}
+
+function drawFiltered() {
+  drawNodes();
+  drawWaiting();
+  drawQuotas();
+}
+
+function setStatus(text, tone) {
+  having(at("status"), { textContent: text, className: tone });
+}
+
+/** The first few, and a button that adds as many again. */
+function capped(items, most, drawn) {
+  const more = items.length > most && el("button.entry.faint", `Show more of the other ${number(items.length - most)}`);
+  if (more) more.onclick = () => more.replaceWith(...capped(items.slice(most), 2 * most, drawn));
+  return [...items.slice(0, most).map(drawn), more].filter(Boolean);
+}
+
+function drawTotals() {
+  const total = (field) => sum(figures.pools, (pool) => pool.cards[field]);
+  const cards = { memory: total("memory"), free: total("free"), stranded: total("stranded") };
+  const waiting = sum(figures.waiting, (each) => each.pods.length);
+  const { cost, plan, placed } = figures;
+  const change = cost != null && plan?.costPerHour.after != null ? plan.costPerHour.after - plan.costPerHour.before : 0;
+  const tile = (title, figure, ...rest) => el(".panel", el("h3", title), el("p.figure", figure), rest);
+  fill(
+    at("totals"),
+    tile(
+      "GPU memory",
+      [percent(cards.memory - cards.free, cards.memory), el("small", ` taken, of ${size(cards.memory)}`)],
+      memoryBar(cards),
+      el(
+        ".keys",
+        key("taken", `${size(cards.memory - cards.free)} taken`),
+        having(key("stranded", `${size(cards.stranded)} stranded`), {
+          title: "Free, but of no use to the pods that are common here",
+        }),
+        key("free", `${size(cards.free - cards.stranded)} free and usable`),
+      ),
+    ),
+    tile(
+      "Cards",
+      [
+        number(total("total")),
+        el(
+          "small",
+          ` on ${counted(
+            sum(figures.pools, (pool) => (pool.cards.total ? pool.ready : 0)),
+            "node",
+          )}`,
+        ),
+      ],
+      el("p.faint", `${number(total("idle"))} idle`),
+    ),
+    tile(
+      "Pending pods",
+      el(`span.${waiting ? "bad" : ""}`, number(waiting)),
+      el("p.faint", placed ? `after placing ${number(placed)}` : waiting ? "that have no node yet" : "none is waiting"),
+    ),
+    tile(
+      "Cost an hour",
+      cost == null ? "–" : [money(cost), change && ` → ${money(cost + change)}`],
+      el(
+        "p.faint",
+        cost == null
+          ? "Give each node group a pricePerHour."
+          : change
+            ? [el(`b.${change < 0 ? "good" : "warn"}`, signed(change)), " once the plan is carried out"]
+            : "for the node groups",
+      ),
+    ),
+  );
+}
+
+function drawPools() {
+  const largestFirst = [...figures.pools].sort((a, b) => b.cards.memory - a.cards.memory);
+  const rows = largestFirst.map(({ name, model, ready, nodes, upcoming, most, cards, cost, notes }) => [
+    [filterButton("name", name, name), model !== name && el("small", model), notes.map((note) => el("p.warn", note))],
+    cards.memory ? memoryBar(cards) : "",
+    cards.memory ? size(cards.free - cards.stranded) : "",
+    cards.memory ? el(`span.${cards.stranded ? "warn" : ""}`, size(cards.stranded)) : "",
+    cards.total ? `${number(cards.idle)} of ${number(cards.total)}` : "",
+    [
+      number(ready),
+      nodes + upcoming > ready && el("small", `+${number(nodes + upcoming - ready)} not in service`),
+      most != null && el("small", `max ${number(most)}`),
+    ],
+    cost == null ? "" : money(cost),
+  ]);
+  fill(
+    at("pools"),
+    table([el("h2", "Pools"), "GPU memory", "Usable", "Stranded", "Idle cards", "Nodes", "An hour"], rows),
+  );
+}
+
+function drawWaiting() {
+  const sought = terms();
+  const entries = figures.waiting
+    .map((each) => ({ ...each, pods: each.pods.filter((pod) => mentions(`${pod} ${each.reason}`, sought)) }))
+    .filter((each) => each.pods.length);
+  fill(
+    at("waiting"),
+    el("h2", figures.mode === "plan" ? "Still pending" : "Pending"),
+    !entries.length && el("p.faint", figures.waiting.length ? "No pending pod matches." : "No pod is waiting."),
+    capped(entries, ENTRIES, ({ reason, message, pods, since }) =>
+      el(
+        ".entry",
+        el(
+          ".row",
+          el("b", counted(pods.length, "pod")),
+          reason && tag(reason, "bad"),
+          since && el("small.end", age(figures.at - since)),
+        ),
+        el("p", some(pods)),
+        message.split(SENTENCE_START).map((each) => el("p.faint", each)),
+      ),
+    ),
+  );
+}
+
+function drawScaling() {
+  const { plan, prices, resizes } = figures;
+  const price = (group, nodes) =>
+    prices[group] != null && el(`span.end.${nodes < 0 ? "good" : "warn"}`, signed(nodes * prices[group]));
+  const entry = (title, figure, ...details) =>
+    el(
+      ".entry",
+      el(".row", el("b", title), figure),
+      details.map((each) => el("p.faint", each)),
+    );
+  const moves = grouped(plan?.evictions ?? [], (each) => (each.reason === "ScaleDown" ? each.node : null));
+  const lines = (evictions) => [
+    ...evictions.slice(0, 3).map(({ pod, to }) => (to ? `${pod} → ${to}` : pod)),
+    ...(evictions.length > 3 ? [`and ${number(evictions.length - 3)} more`] : []),
+  ];
+  const planned = [
+    ...(plan?.scaleUp ?? []).map(
+      ({ group, count, nodes }) =>
+        () =>
+          entry(`Add ${counted(count, "node")} to ${group}`, price(group, count), some(nodes)),
+    ),
+    ...(plan?.scaleDown ?? []).map(
+      ({ group, node }) =>
+        () =>
+          entry(`Remove ${node}`, price(group, -1), ...(moves.has(node) ? lines(moves.get(node)) : ["It is empty"])),
+    ),
+    ...[...grouped(moves.get(null) ?? [], (each) => each.reason)].map(
+      ([reason, evictions]) =>
+        () =>
+          entry(`Evict ${counted(evictions.length, "pod")}`, tag(reason, "warn"), ...lines(evictions)),
+    ),
+  ];
+  const idle = Object.keys(prices).length ? "No nodes are to come or go." : "No node groups are configured.";
+  fill(
+    at("scaling"),
+    el(".row", el("h2", "Scaling"), (planned.length || resizes.length) && el("small.end", "cost an hour")),
+    planned.length
+      ? [el("h3", "Planned"), capped(planned, ENTRIES, (drawn) => drawn())]
+      : el("p.faint", plan || !Object.keys(prices).length ? idle : "No plan has been made here."),
+    resizes.length && [
+      el("h3", "Recent"),
+      capped(resizes, ENTRIES, ({ at: then, group, before, after }) =>
+        entry(`${group}: ${before} → ${counted(after, "node")}`, [
+          el("small", `${age(figures.at - then)} ago`),
+          price(group, after - before),
+        ]),
+      ),
+    ],
+  );
+}
+
+function drawQuotas() {
+  const sought = terms().map((term) => term.replace(/\/$/, ""));
+  const found = grouped(
+    figures.quotas.filter((each) => mentions(each.name, sought)),
+    (each) => `${each.name} ${each.min == null}`,
+  );
+  at("quotas").hidden = !found.size;
+  fill(
+    at("quotas"),
+    el("h2", "Quota"),
+    capped([...found.values()], ENTRIES, (rows) =>
+      el(
+        ".entry",
+        el(
+          ".row",
+          el("b.name", rows[0].name),
+          el("small.end", rows[0].min == null ? "ResourceQuota" : "ElasticQuota, marked at its min"),
+        ),
+        rows.map(quotaRow),
+      ),
+    ),
+  );
+}
+
+async function poll() {
+  // Drawing again would take away what somebody is copying.
+  if (!document.hidden && getSelection().isCollapsed) {
+    try {
+      const reply = await fetch("figures");
+      if (!reply.ok) throw new Error(await reply.text());
+      figures = await reply.json();
+      draw();
+    } catch (error) {
+      const why = error instanceof TypeError ? "Stowage does not answer." : error.message;
+      setStatus(figures ? `${why} This is as of ${new Date(figures.at * 1000).toLocaleTimeString()}.` : why, "bad");
+    }
+  }
+  setTimeout(poll, POLL_MILLISECONDS);
+}
+
+fill(
+  at("order"),
+  Object.keys(ORDERS).map((each) => el("option", each)),
+);
+fill(
+  at("views"),
+  Object.keys(VIEWS).map((value) => having(el("button"), { value, onclick: () => ((view = value), refilter()) })),
+);
+at("filter").value = new URLSearchParams(location.hash.slice(1)).get("filter") ?? "";
+at("filter").oninput = at("order").onchange = refilter;
+at("more").onclick = () => ((shown *= 2), drawNodes());
+at("details").onclick = (event) => event.target === at("details") && at("details").close();
+onresize = () => figures && drawNodes();
+if (figures) draw();
+else poll();

@@ -1,0 +1,29 @@
+"""Headless Chromium: the one that STOWAGE_CHROMIUM names, or else one on PATH."""
+
+import os
+import shutil
+from contextlib import asynccontextmanager
+
+import pytest
+from playwright.async_api import async_playwright, expect
+
+_NAMES = ("chromium", "chromium-browser", "google-chrome")
+
+
+@asynccontextmanager
+async def browsing():
+    """A tab, which lists in `requested` all that it asks for. An error in a script or of its policy fails the test."""
+    path = os.environ.get("STOWAGE_CHROMIUM") or next(filter(None, map(shutil.which, _NAMES)), None)
+    if not path:
+        (pytest.fail if os.environ.get("STOWAGE_REQUIRE_SANDBOX") else pytest.skip)("Chromium is not on PATH")
+    expect.set_options(timeout=60_000)
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=path, args=["--disable-quic"])
+        tab, errors = await browser.new_page(viewport={"width": 1440, "height": 900}), []
+        tab.requested = []
+        tab.on("request", lambda request: tab.requested.append(request.url))
+        tab.on("pageerror", errors.append)
+        tab.on("console", lambda message: "Content Security Policy" in message.text and errors.append(message.text))
+        yield tab
+        await browser.close()
+    assert errors == []

@@ -1,0 +1,116 @@
+"""`plan --html`, in a real browser."""
+
+import json
+
+import pytest
+from playwright.async_api import expect
+from typer.testing import CliRunner
+
+from stowage.cli import app
+from stowage.model.errors import InputError
+from tests.browser import browsing
+from tests.builders import a_card, a_config, a_node, a_share, on
+
+MARKUP = '</script><img src=x onerror="document.title=1"><!--$figures'
+
+
+@pytest.fixture
+def draw(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(objects, config, html="plan.html"):
+        (tmp_path / "cluster.json").write_text(json.dumps(objects))
+        (tmp_path / "stowage.yaml").write_text(config)
+        arguments = ["plan", "-f", "cluster.json", "--config", "stowage.yaml", "-o", "json", "--html", html]
+        assert json.loads(CliRunner().invoke(app, arguments, catch_exceptions=False).stdout)["kind"] == "Plan"
+        return (tmp_path / html).as_uri()
+
+    return run
+
+
+async def test_the_page(draw, fleet):
+    async with browsing() as tab:
+        await it_shows_the_cluster_and_the_plan(tab, draw(*fleet))
+        await it_can_be_filtered(tab)
+        await names_stay_text(tab, draw)
+        await a_large_cluster_is_drawn_a_part_at_a_time(tab, draw)
+        await tab.goto(draw([], a_config(), "empty.html"))
+        await expect(tab.locator("#grid")).to_have_text("The cluster has no nodes.")
+        assert [url for url in tab.requested if not (url.startswith("file:") and url.endswith(".html"))] == []
+
+
+def tile(tab, node):
+    return tab.locator(".node", has=tab.get_by_title(node, exact=True))
+
+
+async def says(locator, *texts):
+    for text in texts:
+        await expect(locator).to_contain_text(text)
+
+
+async def it_shows_the_cluster_and_the_plan(tab, url):
+    await tab.goto(url)
+    await says(tab.locator("#totals"), "86% taken", "360 MiB stranded", "2 GiB free", "after placing 1", "0.70 → 1.00")
+    await says(tab.locator("#pools"), "t4", "small", "whole")
+    await says(tab.locator("#waiting"), "lab/giant", "CardInsufficientMemory", "needs 99000 MiB")
+    await says(tab.locator("#scaling"), "Add 1 node to t4+0.50", "Remove small-b\N{MINUS SIGN}0.20")
+    await says(tab.locator("#quotas"), "5.9 GiB of 20 GiB", "8.8 GiB of 19.5 GiB")
+    await says(tile(tab, "small-b"), "can be removed")
+    await expect(tile(tab, "t4-new-0").locator(".pod.planned")).to_have_text("next")
+    await expect(tile(tab, "plain").locator(".card")).to_have_text(["train", ""])
+
+    bar = tile(tab, "t4-a").locator(".card")
+    widths = await bar.evaluate("bar => [...bar.children].map(part => part.offsetWidth / bar.offsetWidth * 15360)")
+    assert widths == pytest.approx([6000, 9000, 360], abs=80)
+
+    await bar.click()
+    await says(tab.locator("dialog"), "Why it stays", "ml/pair", "360 MiB free of 15 GiB · stranded")
+    await tab.keyboard.press("Escape")
+
+
+async def it_can_be_filtered(tab):
+    names = tab.locator(".node .name")
+    for words, nodes in {"WEB/": ["t4-a", "t4-new-0"], "t4 pair": ["t4-a"], "small": ["small-b"], "zzz": []}.items():
+        await tab.fill("#filter", words)
+        await expect(names).to_have_text(nodes)
+    await says(tab.locator("#waiting"), "No pending pod matches")
+
+    await tab.fill("#filter", "chat")
+    await tab.reload()
+    await expect(tab.locator(".pod.aside")).to_have_text(["pair"])
+
+    await tab.fill("#filter", "")
+    await tab.get_by_role("button", name="Unwell").click()
+    await expect(names).to_have_text(["plain"])
+
+
+async def names_stay_text(tab, draw):
+    odd = a_node(MARKUP, a_card("A", type=MARKUP), labels={"agentpool": MARKUP})
+    unreadable = a_node(f"2{MARKUP}", annotations={"hami.io/node-nvidia-register": MARKUP})
+    pods = on(MARKUP, a_share(MARKUP, 9000, namespace=MARKUP), "A"), a_share(MARKUP, 9000)
+    await tab.goto(draw([odd, unreadable, *pods], a_config(), "odd.html"))
+    await tab.locator(".card").click()
+
+    for part in ("#pools", "#legend", "#grid", "#waiting", "#warnings", "dialog"):
+        await says(tab.locator(part), MARKUP)
+    assert (await tab.locator("img").count(), await tab.title()) == (0, "Stowage")
+
+
+async def a_large_cluster_is_drawn_a_part_at_a_time(tab, draw):
+    await tab.goto(draw([a_node(f"n-{index}", a_card(f"G{index}")) for index in range(500)], a_config(), "large.html"))
+    await expect(tab.locator(".node")).to_have_count(60)
+    await tab.click("#more")
+    await expect(tab.locator(".node")).to_have_count(120)
+
+    await tab.fill("#filter", "n-499")
+    await tab.click("#map", position={"x": 2, "y": 2})
+    await expect(tab.locator("dialog h2")).to_have_text("n-499")
+
+
+@pytest.mark.parametrize(
+    ("html", "said"), [("gone/plan.html", "folder"), (".", "folder"), ("cluster.json", "an input")]
+)
+def test_a_bad_place_for_the_page_is_refused_and_nothing_is_lost(draw, tmp_path, html, said):
+    with pytest.raises(InputError, match=said):
+        draw([], a_config(), html)
+    assert (tmp_path / "cluster.json").read_text() == "[]"
