@@ -13,6 +13,7 @@ from stowage.controllers.mirror import Mirror
 from stowage.controllers.scaling.buyer import Buyer
 from stowage.controllers.scaling.waiting import Waiting
 from stowage.formats.config import parse_config
+from stowage.formats.objects.wire import timestamp
 from stowage.model.errors import ClusterError
 from stowage.model.node import NodeState
 from tests.builders import a_config, a_group, a_node, a_pod, on
@@ -334,7 +335,7 @@ async def test_a_loss_while_the_cloud_was_silent_is_noticed(start):
 
 async def test_a_node_that_one_listing_left_out_goes_back_into_service(start):
     world = await start("a")
-    waiting = Waiting(world.mirror)
+    waiting = Waiting(world.mirror, ["stowage"])
     waiting.machines_lost({"a"})
     waiting.take()
     assert world.mirror.cluster.nodes["a"].state is NodeState.LEAVING
@@ -350,3 +351,45 @@ async def test_a_plug_in_that_describes_nonsense_harms_only_its_group(start):
 
     assert await world.step() == 10
     assert world.buyer.pool.target == 1
+
+
+@pytest.mark.parametrize(("age", "pods", "deleted"), [(0, True, False), (0, False, True), (10 * DEADLINE, True, True)])
+async def test_a_late_machine_is_kept_if_a_new_node_with_pods_has_no_provider_id(start, age, pods, deleted):
+    world, node = await start(), a_node("nameless")
+    world.cloud.set("a")
+    await world.step()
+    node["metadata"]["creationTimestamp"] = timestamp(world.now - age)
+    world.mirror._node_changed(_as_watched(node))
+    if pods:
+        world.run_a_pod_on("nameless")
+
+    await world.step(4, after=DEADLINE)
+
+    assert (world.cloud.writes, bool(world.back_off)) == ([("remove", ["a"])] * deleted, deleted)
+
+
+async def test_a_drained_machine_that_a_busy_cloud_has_not_taken_is_recalled_for_waiting_pods(start):
+    world = await start("a")
+    world.cloud.errors["remove"] = CloudBusyError("busy")
+    removal = await world.start_removing("a")
+    await world.step(2, after=60)
+
+    world.buyer.recall_drained()
+    await asyncio.sleep(0)
+
+    assert "pods are waiting" in removal.exception().problem
+    assert (world.buyer.target_after(1), world.buyer.held_up_because) == (2, "")
+
+
+async def test_pods_turn_to_other_groups_while_a_deletion_is_in_doubt(start):
+    world = await start("a")
+    world.cloud.errors["remove"] = TimeoutError()
+    removal = await world.start_removing("a")
+    await world.step()
+    world.cloud.errors["remove"] = CloudBusyError("busy")
+
+    world.buyer.recall_drained()
+    await world.step(after=60)
+
+    assert (removal.done(), "has yet to say" in world.buyer.held_up_because) == (False, True)
+    removal.cancel()

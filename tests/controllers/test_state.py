@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from stowage.controllers.memory import Memory
 from stowage.formats.state import ConfigMap, read_state, state_data
 from stowage.model.errors import ClusterError
 from stowage.model.group import Promise
@@ -55,3 +56,22 @@ def test_a_newer_or_broken_state_is_refused_with_what_to_do(text, problem, hint)
         read_state(stored(text))
 
     assert hint in refusal.value.hint
+
+
+class HoldsOnly:
+    """An API server with one ConfigMap, which must not be written to."""
+
+    def __init__(self, text):
+        self._text = text
+
+    async def get(self, path):
+        return json.dumps({"metadata": {"name": "stowage-state"}, "data": {"state.json": self._text}}).encode()
+
+
+@pytest.mark.parametrize("text", ['{"version": 2}', "{"])
+async def test_only_the_autoscaler_stops_for_a_state_that_it_cannot_read(text):
+    memory = Memory(HoldsOnly(text), "kube-system")
+
+    await memory.recall("kind: Config", (), needed=False, dry_run=False)
+    with pytest.raises(ClusterError, match="stowage-state"):
+        await memory.recall("kind: Config", (), needed=True, dry_run=False)

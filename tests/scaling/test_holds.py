@@ -1,13 +1,15 @@
 """What the controllers ask of the planners when a node arrives or a drain begins."""
 
 import pytest
+from msgspec.structs import replace
 
 from stowage.engine.cluster import Cluster
 from stowage.model.pod import Purpose
 from stowage.planning import pipeline
 from stowage.planning.promises import keep_promises
-from stowage.planning.scale_down import reserve, reserve_onto
-from tests.builders import a_budget, a_config
+from stowage.planning.provision import book, claim_arrivals, provision
+from stowage.planning.scale_down import can_replace, reserve, reserve_onto
+from tests.builders import a_budget, a_config, a_deployment, a_share
 from tests.scaling.world import A10, HOSTNAME, T4, a_used_node, shares, spread_over
 
 CONFIG = a_config(T4, A10)
@@ -18,10 +20,16 @@ def arrived(*cards, **more):
     return a_used_node("new", *cards, group="a10", card_mib=24000, **more)
 
 
-def test_a_replacement_holds_room_for_every_pod_and_moves_none(load):
+@pytest.fixture
+def swap(load):
+    (replacement,) = pipeline.plan(load(*OLD, config=CONFIG)).replacements
+    return replacement
+
+
+def test_a_replacement_holds_room_for_every_pod_and_moves_none(load, swap):
     cluster = Cluster.of(load(*OLD, *arrived([]), config=CONFIG))
 
-    removals = reserve_onto(cluster, ["a", "b"], "new", now=0)
+    removals = reserve_onto(cluster, swap, "new", now=0)
 
     assert [(each.node, [one.destination.node for one in each.evictions]) for each in removals] == [
         ("a", ["new"]),
@@ -41,10 +49,10 @@ CHANGES = {  # Situation: the cluster by the time that the replacement is tried.
 
 
 @pytest.mark.parametrize("objects", CHANGES.values(), ids=CHANGES.keys())
-def test_a_replacement_that_no_longer_works_holds_nothing(load, objects):
+def test_a_replacement_that_no_longer_works_holds_nothing(load, swap, objects):
     cluster = Cluster.of(load(*objects, config=CONFIG))
 
-    assert (reserve_onto(cluster, ["a", "b"], "new", now=0), cluster.holds) == (None, {})
+    assert (reserve_onto(cluster, swap, "new", now=0), cluster.holds) == (None, {})
 
 
 @pytest.mark.parametrize("destination", [a_used_node("b", [6000, 6000]), a_used_node("b", [6000], group=None), []])
@@ -72,3 +80,49 @@ def test_nodes_that_arrive_together_take_turns_with_pods_that_spread(load):
     snapshot = load(*pods, *a_used_node("a", []), *a_used_node("b", []), config=a_config(T4))
 
     assert len(keep_promises(Cluster.of(snapshot), list(scale_up.promises), snapshot.pending, now=0)) == 6
+
+
+SINCE = {  # Situation: (the cluster by the time that the node would be bought, its groups, whether it is).
+    "nothing has changed": (OLD, [T4, A10], True),
+    "a budget forbids the moves": ([*OLD, a_budget(1, app="web")], [T4, A10], False),
+    "its group may not grow": (OLD, [T4, A10 | {"max": 0}], False),
+}
+
+
+@pytest.mark.parametrize(("objects", "groups", "want"), SINCE.values(), ids=SINCE.keys())
+def test_a_replacement_is_bought_only_if_it_would_work_as_things_are(load, swap, objects, groups, want):
+    snapshot = load(*objects, config=a_config(*groups))
+    cluster = Cluster.of(snapshot)
+
+    assert can_replace(cluster, snapshot.fleet, swap) == want
+    assert (cluster.holds, len(cluster.nodes)) == ({}, len(snapshot.nodes))
+
+
+def test_a_removal_waits_for_the_pods_and_nodes_that_it_counts_on(load):
+    snapshot = load(*a_used_node("a", [12000]), a_deployment(a_share("web", 12000), 1), config=CONFIG)
+    (removal,) = pipeline.plan(snapshot).scale_downs
+
+    assert reserve(Cluster.of(snapshot), removal, now=0) is None
+
+
+def test_a_request_keeps_its_early_nodes_until_the_last_has_come(load):
+    def cluster_with(*nodes):
+        return Cluster.of(load(*(each for name in nodes for each in a_used_node(name, [])), config=a_config(T4)))
+
+    def held(cluster):
+        return sorted((hold.placement.node, hold.expires) for hold in cluster.holds.values())
+
+    snapshot = load(*a_used_node("there", []), *shares(9000, 9000, 9000), config=a_config(T4))
+    stand_ins = [replace(pod, booking="job") for pod in snapshot.pending]
+    plan, _ = provision(Cluster.of(snapshot), [], {"job": stand_ins}, snapshot.fleet, now=0)
+    cluster, promises = cluster_with("there"), list(plan.scale_ups[0].promises)
+
+    assert (book(cluster, plan.placements, 600, if_partly=900), held(cluster)) == (False, [("there", 900)])
+    cluster.set_node(cluster_with("early").nodes["early"])
+    claim_arrivals(cluster, promises, stand_ins, 900)
+    assert (held(cluster), len(promises)) == ([("early", 900), ("there", 900)], 1)
+    cluster.set_node(cluster_with("last").nodes["last"])
+    plan, _ = provision(cluster.fork(), [], {"job": stand_ins}, snapshot.fleet, now=0)
+
+    assert book(cluster, plan.placements, 600, if_partly=900)
+    assert held(cluster) == [("early", 600), ("last", 600), ("there", 600)]

@@ -179,6 +179,13 @@ REPLACEMENTS = {  # Situation: (objects, groups, other sections, nodes added, no
         {"t4": 1},
         ["a", "b"],
     ),
+    "an empty node is used, and not removed while its twin is bought": (
+        [*dear(), *a_used_node("empty", [])],
+        [T4, A10],
+        {},
+        {},
+        ["a"],
+    ),
     "not if the pods need the dearer node": (dear(mib=20000), [T4, A10], {}, {}, []),
     "not for a saving within the margin": (dear(), [T4 | {"pricePerHour": 0.63}, A10], {}, {}, []),
     "unless the margin is lowered": (
@@ -228,10 +235,32 @@ def test_a_replacement_shows_in_the_evictions_the_groups_and_the_cost(plan):
     assert (result.cost_per_hour.before, result.cost_per_hour.after) == (0.7, 0.526)
 
 
-def test_no_pod_is_evicted_to_a_node_that_was_bought_for_others(plan):
+def test_a_node_that_consolidation_would_soon_replace_is_not_bought(plan):
     result = plan(*small("a", 12000), a_deployment(a_share("web", 12000), 1), config=a_config(T4, A10))
 
+    assert (added(result), removed(result)) == ({"a10": 1}, ["a"])
+    assert [each.to for each in result.evictions] == [each.node for each in result.placements] == ["a10-new-0"]
+
+
+def test_no_pod_is_evicted_to_a_node_that_is_starting_for_nobody(plan):
+    result = plan(*small("a"), a_node("new", group="t4"), config=a_config(T4))
+
     assert (result.evictions, kept(result)) == ([], {"a": "it can go once the new nodes have started"})
+
+
+def test_a_pending_pod_is_shown_where_it_ends_up(plan):
+    result = plan(*dear(mib=5000), a_deployment(a_share("web", 5000), 1), config=a_config(T4, A10))
+
+    assert [(each.pod, each.node, each.devices[0].id) for each in result.placements] == [
+        ("default/web-0", "t4-new-0", "t4-new-0-gpu-0")
+    ]
+    assert ([each.pod for each in result.evictions], removed(result)) == (["default/a0"], ["a"])
+
+
+def test_a_pending_pod_that_could_not_be_moved_later_keeps_its_node(plan):
+    result = plan(*dear(mib=5000), a_share("bare", 5000), config=a_config(T4, A10))
+
+    assert kept(result) == {"a": "default/bare cannot be moved: no controller would recreate it"}
 
 
 def test_a_node_with_no_gpus_is_consolidated_too(plan):

@@ -121,11 +121,6 @@ PURCHASES = {  # Situation: (objects, groups, nodes added). Every pod gets a pla
         ZONAL,
         {"y": 1, "z": 1},
     ),
-    "a node that consolidation would soon replace is not bought": (
-        [*a_used_node("a", [12000]), a_deployment(a_share("web", 12000), 1)],
-        [T4, A10],
-        {"a10": 1},
-    ),
 }
 
 

@@ -28,10 +28,10 @@ def a_used_node(name, *cards, group="t4", card_mib=15360, pod=None, **node):
     ]
 
 
-def spread_over(key, **more):
+def spread_over(key, app="spread", **more):
     term = {"topologyKey": key, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
-    selector = {"labelSelector": {"matchLabels": {"app": "spread"}}}
-    return {"labels": {"app": "spread"}, "topologySpreadConstraints": [term | selector | more]}
+    selector = {"labelSelector": {"matchLabels": {"app": app}}}
+    return {"labels": {"app": app}, "topologySpreadConstraints": [term | selector | more]}
 
 
 def peers(kind, key, app):
@@ -121,6 +121,7 @@ class World:
             peers("podAntiAffinity", HOSTNAME, f"app{index}"),
             {"affinity": prefers(agentpool=group)},
             {"nodeSelector": {"agentpool": group}},
+            spread_over(rng.choice([ZONE, HOSTNAME]), app=f"app{index}"),
         ]
         container = a_container(**{"gpu": 1, "cpu": rng.randint(0, 3), **asks})
         return a_pod("", container, **(rng.choice(rules) if rng.random() < 0.3 else {}))

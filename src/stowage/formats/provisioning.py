@@ -1,11 +1,12 @@
 """ProvisioningRequest, by which Kueue asks for nodes before it lets a workload's pods be scheduled."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from stowage.formats.objects import wire
 from stowage.formats.objects.wire import Named, Wire
+from stowage.model.pod import Pod
 
 PATH = "/apis/autoscaling.x-k8s.io/v1"
 # A class of our own, so that a Cluster Autoscaler in the same cluster leaves these to us.
@@ -31,6 +32,14 @@ class _RequestSpec(Wire, frozen=True):
 class Request(Named, frozen=True):
     spec: _RequestSpec = _RequestSpec()
     status: wire.Conditions = wire.Conditions()
+
+    @property
+    def created(self) -> float:
+        return wire.seconds(self.metadata.creation_timestamp)
+
+    @property
+    def template_keys(self) -> list[str]:
+        return [f"{self.metadata.namespace}/{each.pod_template_ref.name}" for each in self.spec.pod_sets]
 
     def has(self, condition: str) -> bool:
         return self.status.condition(condition).status == "True"
@@ -73,6 +82,43 @@ class Request(Named, frozen=True):
 
 class PodTemplate(Named, frozen=True):
     template: wire.Pod = wire.Pod()
+
+
+class SavedRequests:
+    """The requests in saved files, and their templates."""
+
+    KINDS = "ProvisioningRequest.autoscaling.x-k8s.io", "PodTemplate"
+
+    def __init__(self) -> None:
+        self._requests: dict[str, Request] = {}
+        self._templates: dict[str, PodTemplate] = {}
+
+    def add(self, kind: str, json: wire.Json) -> None:
+        if kind == "PodTemplate":
+            template = wire.decode(json, PodTemplate)
+            self._templates[template.metadata.key] = template
+        else:
+            request = wire.decode(json, Request)
+            uid = request.metadata.uid or request.metadata.key
+            self._requests[request.metadata.key] = replace(request, metadata=replace(request.metadata, uid=uid))
+
+    def open_sets(self, read: Callable[[wire.Pod], Pod], warn: Callable[[str], None]) -> dict[str, tuple[Pod, ...]]:
+        """The stand-ins of each request that is ours to serve and has no room yet, oldest first."""
+        sets = {}
+        for key, request in sorted(self._requests.items(), key=lambda item: (item[1].created, item[0])):
+            if not any(map(request.has, (PROVISIONED, FAILED, BOOKING_EXPIRED))):
+                try:
+                    sets[key] = tuple(map(read, self._stand_ins(request)))
+                except ValueError as error:
+                    warn(f"ProvisioningRequest {key} is not planned for: {error}.")
+        return sets
+
+    def _stand_ins(self, request: Request) -> list[wire.Pod]:
+        if (class_name := request.spec.provisioning_class_name) != CLASS_NAME:
+            raise ValueError(f"its class is {class_name!r}, and Stowage serves {CLASS_NAME}")
+        if missing := [key for key in request.template_keys if key not in self._templates]:
+            raise ValueError(f"PodTemplate {missing[0]} is not listed")
+        return request.stand_ins([self._templates[key] for key in request.template_keys])
 
 
 def consumed_request(annotations: Mapping[str, str]) -> str:

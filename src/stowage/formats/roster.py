@@ -156,4 +156,5 @@ def _as_expected(node: Node, template: Node | None) -> Node:
         taints=autoscaling.lasting_taints(node.taints),
         state=NodeState.STARTING,
         awaits_cards=False,
+        topology=template.topology,
     )

@@ -7,6 +7,7 @@ from stowage.formats.config import GpusConfig, TemplateConfig
 from stowage.formats.objects.wire import Named, Strings, Wire
 from stowage.model.errors import ClusterError
 from stowage.model.group import Promise
+from stowage.model.node import Cut
 from stowage.model.selectors import Taint
 
 NAME = "stowage-state"
@@ -42,7 +43,7 @@ class StoredTaint(Wire, frozen=True):
     effect: str
 
 
-class Sample(Wire, frozen=True):
+class Sample(Wire, frozen=True, omit_defaults=True):
     """What a real node of the group showed."""
 
     allocatable: dict[str, int]
@@ -52,6 +53,11 @@ class Sample(Wire, frozen=True):
     model: str = ""
     memory_mib: int = msgspec.field(default=0, name="memoryMiB")
     shares: int = 0
+    vendor: str | None = None
+    cores: int | None = None
+    mode: str | None = None
+    # The name, MiB, cores, slots and needed slots of each piece that can be cut from a card.
+    cuts: tuple[tuple[str, int, int, int, int], ...] = ()
 
 
 class GroupState(Wire, frozen=True, omit_defaults=True):
@@ -59,6 +65,8 @@ class GroupState(Wire, frozen=True, omit_defaults=True):
     promises: tuple[StoredPromise, ...] = ()
     back_off: BackOff | None = None
     sample: Sample | None = None
+    # The nodes that may have our taint.
+    leaving: tuple[str, ...] = ()
 
 
 class Versioned(Wire, frozen=True):
@@ -93,11 +101,17 @@ def sample_of(template: TemplateConfig) -> Sample:
         gpus.model or "",
         gpus.memory_mib or 0,
         gpus.shares or 0,
+        gpus.vendor,
+        gpus.cores,
+        gpus.mode,
+        tuple(map(astuple, gpus.cuts or ())),
     )
 
 
 def _template(sample: Sample) -> TemplateConfig:
-    gpus = GpusConfig(sample.cards, sample.model, sample.memory_mib, sample.shares) if sample.cards else None
+    sizes = sample.cards, sample.model, sample.memory_mib, sample.shares
+    cuts = tuple(Cut(*each) for each in sample.cuts) or None
+    gpus = GpusConfig(*sizes, sample.vendor, sample.cores, sample.mode, cuts) if sample.cards else None
     return TemplateConfig(
         sample.allocatable, gpus, sample.labels, tuple(Taint(*astuple(each)) for each in sample.taints)
     )

@@ -4,9 +4,8 @@ from collections.abc import Collection, Hashable, Iterable, Iterator
 
 from stowage.engine import fit
 from stowage.engine.cluster import Cluster
-from stowage.model.node import CPU, MEMORY
 from stowage.model.pod import Placement, Pod
-from stowage.planning.schedule import likeness
+from stowage.planning.units import likeness, packing_order
 
 
 class Backlog:
@@ -38,17 +37,6 @@ class Backlog:
             del self._queues[kind][pod.uid]
             if not self._queues[kind]:
                 del self._queues[kind], self._kinds[pod.shape.digest][kind]
-
-
-def packing_order(pod: Pod) -> tuple[object, ...]:
-    """The most important first, and among those the largest."""
-    demand = pod.shape.demand
-    percent = memory = cores = 0
-    for request in demand.devices:
-        percent += request.count * request.memory_percent
-        memory += request.count * request.memory_mib
-        cores += request.count * request.cores
-    return -pod.priority, -percent, -memory, -cores, -demand.amount(CPU), -demand.amount(MEMORY), pod.queue_order
 
 
 def fill(cluster: Cluster, node: str, queues: Iterable[Iterable[Pod]]) -> Iterator[Placement]:

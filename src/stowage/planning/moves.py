@@ -1,4 +1,4 @@
-"""Move all the pods off some nodes, or say why that cannot be done."""
+"""Move pods to other room, or say why that cannot be done. Every eviction but a preemption passes these safeguards."""
 
 from collections.abc import Container, Iterable, Mapping, Sequence
 from types import MappingProxyType
@@ -12,12 +12,16 @@ from stowage.engine.diagnosis import rows_by_name
 from stowage.engine.layout import Mask
 from stowage.engine.rules import DESCRIBERS
 from stowage.engine.scores.node_affinity import PreferredNodes
-from stowage.model.node import NodeState
-from stowage.model.plan import Eviction, EvictionReason, ScaleDown
-from stowage.model.pod import Placement, Pod
+from stowage.model.node import Node, NodeState
+from stowage.model.plan import Eviction, EvictionReason, Move, ScaleDown
+from stowage.model.pod import Placement, Pod, Purpose
 from stowage.model.reason import Reason
 from stowage.model.selectors import HOSTNAME
-from stowage.planning.backlog import packing_order
+from stowage.planning.heat import as_measured, without_overheating
+from stowage.planning.units import packing_order
+
+# How long room is kept for the replacement of an evicted pod.
+MOVE_SECONDS = 900.0
 
 
 def residents(cluster: Cluster, node: str) -> list[Placement]:
@@ -38,11 +42,40 @@ def why_anchored(cluster: Cluster, name: str) -> str:
     if node.keep_because:
         return node.keep_because
     if coming := next((each.placement.pod for each in cluster.tenants(name) if each.hold), None):
-        return f"{coming.key} is on its way to it"
+        reservation = coming.terms.stands_for
+        return f"it holds reservation {reservation}" if reservation else f"{coming.key} is on its way to it"
     pods = sorted((each.pod for each in residents(cluster, name)), key=lambda pod: pod.key)
     if pods and node.state is NodeState.NOT_READY:
         return f"it is not ready, and {pods[0].key} may still be running"
-    return next((f"{pod.key} cannot be moved: {why}" for pod in pods if (why := _why_pinned(cluster, pod))), "")
+    return next((f"{pod.key} cannot be moved: {why}" for pod in pods if (why := why_pinned(cluster, pod))), "")
+
+
+def why_pinned(cluster: Cluster, pod: Pod) -> str:
+    """Why a pod must stay where it is, however much room there is elsewhere."""
+    if obstacle := pod.pinned_because or pod.unsupported:
+        return obstacle
+    if pod.terms.stands_for or pod.terms.reservation:
+        return "it has its room by a reservation"
+    if Purpose.MOVE.hold_id(pod.uid) in cluster.holds:
+        return "it is being moved already"
+    budgets = cluster.budgets_over(pod)
+    if len(budgets) > 1:
+        return f"{len(budgets)} disruption budgets cover it, and the Eviction API refuses such pods"
+    return "it is a system pod with no disruption budget" if pod.needs_budget and not budgets else ""
+
+
+def departures(cluster: Cluster) -> list[Placement]:
+    """The pods that have room held elsewhere, and have yet to be evicted."""
+    moving = (
+        cluster.placement(each.placement.pod.uid) for each in cluster.holds.values() if each.purpose is Purpose.MOVE
+    )
+    return [each for each in moving if each and not each.pod.terminating]
+
+
+def charge_departures(cluster: Cluster) -> None:
+    """A budget's status does not know of the evictions that have been decided on and not yet made."""
+    for each in departures(cluster):
+        cluster.disrupt(each.pod)
 
 
 def vacate(
@@ -54,55 +87,101 @@ def vacate(
     planned: Mapping[str, Placement] = MappingProxyType({}),
     explain: bool = False,
 ) -> list[Placement] | str:
-    """Move the nodes' pods, largest first, and return where they are now. Or change nothing, and say why not.
+    """Move all the nodes' pods, and return where they are now. Or change nothing, and say why not.
 
     Pods whose UIDs are `paid_for` have moved already, and spend no budget. A `planned` destination is tried first.
     """
-    rows = cluster.ledger.rows
-    leaving = sorted((each for node in nodes for each in residents(cluster, node)), key=lambda e: packing_order(e.pod))
-    destinations = destinations & ~mask_of(cluster, nodes)
-    moved = []
+    leaving = [each for node in nodes for each in residents(cluster, node)]
     with cluster.trial() as trial:
         if any(each.pod.shape.constraints.spreads for each in leaving):
             _forget_hostnames(cluster, nodes)
         # Those that have yet to move must not attract or repel those that go first.
         for each in leaving:
             cluster.remove(each.pod.uid)
-        for pod, origin in ((each.pod, each.node) for each in leaving):
-            if pod.uid not in paid_for:
-                if budget := cluster.spent_budget(pod):
-                    return (
-                        f"disruption budget {budget.key} allows {budget.allowed} to go, and {pod.key} is one too many"
-                    )
-                cluster.disrupt(pod)
-            # A move must not take away a preference that the pod has been given.
-            liking = PreferredNodes().raw(pod, cluster)
-            among = destinations if liking is None else destinations & (liking >= liking[rows[origin]])
-            if not (destination := _destination(cluster, pod, among, planned.get(pod.uid))):
-                who = f"{pod.key}, which this plan moves to it," if pod.uid in paid_for else pod.key
-                return f"{who} {_why_stuck(cluster, pod, destinations) if explain else 'fits nowhere else'}"
-            cluster.add(destination)
-            moved.append(destination)
-        trial.commit()
+        others = destinations & ~mask_of(cluster, nodes)
+        moved = _relocate(cluster, leaving, others, paid_for, planned, "other node of a group" * explain)
+        if not isinstance(moved, str):
+            trial.commit()
     return moved
+
+
+def shift(
+    cluster: Cluster,
+    node: str,
+    victims: Sequence[Placement],
+    destinations: Mask,
+    *,
+    opener: Pod | None = None,
+    paid_for: Container[str] = (),
+    planned: Mapping[str, Placement] = MappingProxyType({}),
+    explain: bool = False,
+) -> Move | str:
+    """Move some of a node's pods, and seat the `opener` in their place. Or change nothing, and say why not.
+
+    To make way for it, a pod may go to another card of the same node.
+    """
+    with cluster.trial() as trial:
+        for each in victims:
+            cluster.remove(each.pod.uid)
+        opening = fit.fit_on(cluster, opener, node, tightest=True) if opener else None
+        if opening:
+            cluster.add(opening)
+        elif opener:
+            return f"{opener.key} would still not fit"
+        among = destinations if opener else destinations & ~mask_of(cluster, [node])
+        moved = _relocate(cluster, victims, among, paid_for, planned, "other node" * explain)
+        if isinstance(moved, str):
+            return moved
+        trial.commit()
+    return Move(_evictions(cluster, victims, EvictionReason.REBALANCE), opening)
 
 
 def removal(cluster: Cluster, node: str, victims: Iterable[Placement]) -> ScaleDown:
     """The removal of a node whose pods have been moved."""
     group = cluster.nodes[node].group
     assert group
+    return ScaleDown(group, node, _evictions(cluster, victims, EvictionReason.SCALE_DOWN))
+
+
+def transposed(placement: Placement, node: Node, twin: Node) -> Placement:
+    """The same place on another node of the same group."""
+    ids = {card.id: its_twin.id for card, its_twin in zip(node.devices, twin.devices, strict=False)}
+    grants = tuple(replace(grant, device=ids.get(grant.device, grant.device)) for grant in placement.grants)
+    return replace(placement, node=twin.name, grants=grants)
+
+
+def _relocate(
+    cluster: Cluster,
+    lifted: Iterable[Placement],
+    destinations: Mask,
+    paid_for: Container[str],
+    planned: Mapping[str, Placement],
+    called: str,
+) -> list[Placement] | str:
+    """Seat pods that a trial has removed, largest first. The destinations are `called` something only to explain."""
+    moved = []
+    for origin in sorted(lifted, key=lambda each: packing_order(each.pod)):
+        pod = as_measured(cluster, origin)
+        if pod.uid not in paid_for:
+            if budget := cluster.spent_budget(pod):
+                return f"disruption budget {budget.key} allows {budget.allowed} to go, and {pod.key} is one too many"
+            cluster.disrupt(pod)
+        # A move must not take away a preference that the pod has been given, nor lead to another.
+        liking = PreferredNodes().raw(pod, cluster)
+        among = destinations if liking is None else destinations & (liking >= liking[cluster.ledger.rows[origin.node]])
+        cool_enough = without_overheating(cluster, pod, among)
+        if not (destination := _destination(cluster, pod, cool_enough, planned.get(pod.uid))):
+            who = f"{pod.key}, which this plan moves to it," if pod.uid in paid_for else pod.key
+            return f"{who} {_why_stuck(cluster, pod, destinations, among, called) if called else 'fits nowhere else'}"
+        cluster.add(destination)
+        moved.append(destination)
+    return moved
+
+
+def _evictions(cluster: Cluster, victims: Iterable[Placement], reason: EvictionReason) -> tuple[Eviction, ...]:
+    """Those of pods that have been moved."""
     in_order = sorted(victims, key=lambda victim: packing_order(victim.pod))
-    evictions = (Eviction(each, EvictionReason.SCALE_DOWN, cluster.placement(each.pod.uid)) for each in in_order)
-    return ScaleDown(group, node, tuple(evictions))
-
-
-def _why_pinned(cluster: Cluster, pod: Pod) -> str:
-    budgets = cluster.budgets_over(pod)
-    if obstacle := pod.pinned_because or pod.unsupported:
-        return obstacle
-    if len(budgets) > 1:
-        return f"{len(budgets)} disruption budgets cover it, and the Eviction API refuses such pods"
-    return "it is a system pod with no disruption budget" if pod.needs_budget and not budgets else ""
+    return tuple(Eviction(each, reason, cluster.placement(each.pod.uid)) for each in in_order)
 
 
 def _forget_hostnames(cluster: Cluster, nodes: Sequence[str]) -> None:
@@ -119,14 +198,16 @@ def _destination(cluster: Cluster, pod: Pod, among: Mask, planned: Placement | N
     return fit.choose(cluster, pod, among, tightest=not cluster.settings.predicting)
 
 
-def _why_stuck(cluster: Cluster, pod: Pod, destinations: Mask) -> str:
+def _why_stuck(cluster: Cluster, pod: Pod, destinations: Mask, liked: Mask, called: str) -> str:
     rows = rows_by_name(cluster)
     rows = rows[destinations[rows]]
     if not len(rows):
-        return "has no other node of a group to go to"
+        return f"has no {called} to go to"
     refusals = fit.judge(cluster, pod)[rows]
+    if liked[rows[refusals == 0]].any():
+        return "would make every node that has room hot"
     if not refusals.all():
         return "prefers it to every node that has room"
     closest = Reason(int(refusals.max()))
     words = DESCRIBERS[closest].describe(closest, pod, rows[refusals == closest], cluster)
-    return f"fits on no other node of a group: {words}"
+    return f"fits on no {called}: {words}"

@@ -20,6 +20,12 @@ def add_node(cluster: Cluster, group: NodeGroup, daemons: Iterable[Pod], kind: s
     return suppose_ready(cluster, group.template, name, daemons)
 
 
+def drop_node(cluster: Cluster, name: str) -> None:
+    for tenancy in cluster.tenants(name):
+        cluster.remove(tenancy.id)
+    cluster.remove_node(name)
+
+
 def made_up_names(group: NodeGroup, kind: str = "new") -> Iterator[str]:
     return (f"{group.name}-{kind}-{index}" for index in count())
 

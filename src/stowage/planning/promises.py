@@ -26,12 +26,7 @@ def pattern_of(placements: Iterable[Placement]) -> tuple[tuple[str, int], ...]:
 
 def keep_promises(cluster: Cluster, promises: list[Promise], pods: Iterable[Pod], now: float) -> list[Pod]:
     """Hold room on each node that has arrived and is still empty, for the pods that were promised one."""
-    groups = {promise.group for promise in promises}
-    if not groups:
-        return []
-    empty = (cluster.ledger.node_at[row] for row in np.flatnonzero(cluster.ledger.nodes["occupants"] == 0).tolist())
-    arrived = sorted(node.name for node in empty if node and node.group in groups and node.state is NodeState.READY)
-    if not arrived:
+    if not (arrived := arrivals(cluster, promises)):
         return []
     backlog = Backlog(pod for pod in pods if not pod.gated and not cluster.holds_for(pod))
     promised = []
@@ -39,6 +34,14 @@ def keep_promises(cluster: Cluster, promises: list[Promise], pods: Iterable[Pod]
         cluster.hold(Hold(placement, Purpose.PROMISE, now + _CLAIM_SECONDS))
         promised.append(placement.pod)
     return promised
+
+
+def arrivals(cluster: Cluster, promises: Iterable[Promise]) -> list[str]:
+    """The nodes that could keep one of the promises: in service, and still empty."""
+    if not (groups := {promise.group for promise in promises}):
+        return []
+    empty = (cluster.ledger.node_at[row] for row in np.flatnonzero(cluster.ledger.nodes["occupants"] == 0).tolist())
+    return sorted(node.name for node in empty if node and node.group in groups and node.state is NodeState.READY)
 
 
 def redeem(cluster: Cluster, nodes: Sequence[str], promises: list[Promise], backlog: Backlog) -> Iterator[Placement]:

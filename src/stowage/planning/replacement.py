@@ -1,16 +1,12 @@
 """Replace one or more nodes with a single node that costs less."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
 from math import inf
 from typing import NamedTuple
 
 from stowage.model.group import NodeGroup
-from stowage.model.plan import Replacement, ScaleUp
 from stowage.planning.consolidation import Consolidation, utilisation
 from stowage.planning.limits import TOLERANCE, may_grow
-from stowage.planning.moves import mask_of, removal, residents, vacate
-from stowage.planning.new_nodes import add_node
+from stowage.planning.moves import mask_of, residents, vacate
 
 # One plan looks at this many nodes, those that waste the most money. Later plans reach the others.
 _MOST_CANDIDATES = 100
@@ -23,39 +19,43 @@ class _Deal(NamedTuple):
     nodes: list[str]
 
 
-def replacements(consolidation: Consolidation, bought: Mapping[str, int]) -> Iterator[Replacement]:
-    """The largest savings first. The new node starts before the others go, so it must fit the limits beside them."""
-    search = _Search(consolidation, bought)
-    while found := list(search.round()):
-        yield from found
+def replace_dear_nodes(account: Consolidation) -> None:
+    """The largest savings first. The new node starts before the others go, so it must fit the limits beside them.
+
+    A deal can open the way for others, which the next plan would find. So go on until a fresh search finds none.
+    """
+    while _Search(account).strike_deals() and len(account.candidates()) <= _MOST_CANDIDATES:
+        account.remove_unneeded()
 
 
 class _Search:
-    def __init__(self, consolidation: Consolidation, bought: Mapping[str, int]) -> None:
-        self._account, self._cluster, self._fleet = consolidation, consolidation.cluster, consolidation.fleet
-        self._added = Counter(bought)
+    def __init__(self, account: Consolidation) -> None:
+        self._account, self._cluster, self._fleet = account, account.cluster, account.fleet
         used, rows = utilisation(self._cluster), self._cluster.ledger.rows
-        priced = (node for node in consolidation.candidates() if self._price(node))
+        priced = (node for node in account.candidates() if self._price(node))
         self._idlest = sorted(priced, key=lambda node: self._price(node) * (used[rows[node]] - 1))[:_MOST_CANDIDATES]
         # Nodes whose pods do not fit even with a whole new node of the group.
         self._hopeless: set[tuple[str, str]] = set()
 
-    def round(self) -> Iterator[Replacement]:
+    def strike_deals(self) -> int:
         """A group's saving seldom grows as nodes go, so only the group that last looked best is tried again."""
         groups = {group.name: group for group in sorted(self._fleet.groups, key=lambda group: group.name)}
         hopes = {name: inf for name, group in groups.items() if group.price_per_hour is not None}
+        added, struck = self._account.added, 0
         while hopes:
-            name = max(hopes, key=lambda name: (hopes[name], -groups[name].size - self._added[name]))
+            name = max(hopes, key=lambda name: (hopes[name], -groups[name].size - added[name]))
             del hopes[name]
             if deal := self._best_deal(groups[name]):
                 if deal.saving < max(hopes.values(), default=0):
                     hopes[name] = deal.saving
-                elif replacement := self._strike(groups[name], deal.nodes):
+                elif self._strike(groups[name], deal.nodes):
                     hopes[name] = deal.saving
-                    yield replacement
+                    struck += 1
+        return struck
 
     def _best_deal(self, group: NodeGroup) -> _Deal | None:
-        if not may_grow(self._fleet, group, self._added):
+        account = self._account
+        if not account.spare_node(group) and not may_grow(self._fleet, group, account.added):
             return None
         idlest = [node for node in self._idlest if self._may_give_way(node, group)]
         if not self._saving(group, idlest):
@@ -63,7 +63,7 @@ class _Search:
         # A cheap node that is nearly idle can take the room that a dear one needed, so try both orders.
         orders = dict.fromkeys((tuple(idlest), tuple(sorted(idlest, key=self._price, reverse=True))))
         with self._cluster.trial():
-            new_node = add_node(self._cluster, group, self._fleet.daemons).name
+            new_node = account.offer(group)
             options = [self._absorb(group, new_node, order) for order in orders]
         best = max(_Deal(self._saving(group, nodes), nodes) for nodes in options)
         return best if best.saving else None
@@ -102,40 +102,21 @@ class _Search:
                     self._hopeless.add((group.name, node))
         return absorbed
 
-    def _strike(self, group: NodeGroup, nodes: list[str]) -> Replacement | None:
+    def _strike(self, group: NodeGroup, nodes: list[str]) -> bool:
         """Confirm a deal, or as much of it as still pays, in the very way that it will be carried out."""
-        for count in range(len(nodes), 0, -1):
-            if self._saving(group, nodes[:count]) and (replacement := self._confirm(group, nodes[:count])):
-                return replacement
-        return None
+        parts = (nodes[:count] for count in range(len(nodes), 0, -1))
+        return any(self._saving(group, part) and self._confirm(group, part) for part in parts)
 
-    def _confirm(self, group: NodeGroup, nodes: list[str]) -> Replacement | None:
+    def _confirm(self, group: NodeGroup, nodes: list[str]) -> bool:
         account, cluster = self._account, self._cluster
-        # A node whose pods were to move onto these goes with them instead, so that no pod moves twice.
-        guests = {each.pod.uid for node in nodes for each in residents(cluster, node)} & account.moved
-        senders = [node for node in account.removals if any(each.pod.uid in guests for each in account.homes[node])]
         with cluster.trial() as trial:
-            for node in senders:
-                cluster.set_node(account.before[node])
-                for placement in account.homes[node]:
-                    cluster.add(placement)
-            new_node = add_node(cluster, group, self._fleet.daemons)
-            destinations = mask_of(cluster, (*account.staying, new_node.name))
-            if any(each.pod.uid in guests for node in nodes for each in residents(cluster, node)):
-                return None  # They came from a node that waits for another purchase.
-            outcome = vacate(cluster, [*nodes, *senders], destinations, paid_for=account.moved)
-            if isinstance(outcome, str) or not residents(cluster, new_node.name):
-                return None
+            new_node = account.offer(group)
+            outcome = vacate(cluster, nodes, mask_of(cluster, (*account.staying, new_node)), paid_for=account.moved)
+            if isinstance(outcome, str) or not residents(cluster, new_node):
+                return False
             trial.commit()
-        self._added[group.name] += 1
-        account.spare.subtract(account.group_of(node).name for node in nodes)
-        for node in senders:
-            del account.removals[node]
-            account.staying[node] = account.before[node]
-        removals = tuple(removal(cluster, node, account.homes[node]) for node in (*nodes, *senders))
-        for each in removals:
-            account.retire(each.node)
-        return Replacement(ScaleUp(group.name, group.size + self._added[group.name], (new_node,), ()), removals)
+        account.replace(nodes, new_node)
+        return True
 
     def _price(self, node: str) -> float:
         return self._account.group_of(node).price_per_hour or 0

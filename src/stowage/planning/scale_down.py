@@ -8,14 +8,22 @@ from stowage.model.node import NodeState
 from stowage.model.plan import Eviction, Replacement, ScaleDown
 from stowage.model.pod import Hold, Placement, Purpose
 from stowage.model.snapshot import Fleet
-from stowage.planning.consolidation import Consolidation
-from stowage.planning.moves import mask_of, removal, residents, vacate, why_anchored
-from stowage.planning.replacement import replacements
+from stowage.planning.consolidation import Consolidation, suppose_bound
+from stowage.planning.limits import may_grow
+from stowage.planning.moves import (
+    MOVE_SECONDS,
+    charge_departures,
+    mask_of,
+    removal,
+    residents,
+    transposed,
+    vacate,
+    why_anchored,
+)
+from stowage.planning.new_nodes import add_node
+from stowage.planning.replacement import replace_dear_nodes
 
-__all__ = ["MOVE_SECONDS", "Shrinkage", "reserve", "reserve_onto", "residents", "scale_down"]
-
-# How long room is kept for the replacement of an evicted pod.
-MOVE_SECONDS = 900.0
+__all__ = ["MOVE_SECONDS", "Shrinkage", "can_replace", "reserve", "reserve_onto", "residents", "scale_down"]
 
 
 class Shrinkage(NamedTuple):
@@ -27,45 +35,83 @@ class Shrinkage(NamedTuple):
 def scale_down(
     cluster: Cluster, fleet: Fleet, serving: Collection[str], arriving: Collection[str], bought: Mapping[str, int]
 ) -> Shrinkage:
-    """`arriving` nodes are starting, or among those `bought` by this plan. No pod is evicted to one of them."""
-    consolidation = Consolidation(cluster, fleet, serving, candidates=serving)
-    consolidation.remove_unneeded()
-    if arriving:
-        consolidation.await_arrivals(arriving, bought)
+    """Plan for the cluster as it will be once its pods are bound, and the `arriving` nodes have started.
+
+    So the next plan has nothing to add. A step is replayed on the live state before it is taken, which holds back
+    those that count on what has not happened yet.
+    """
+    if not fleet.groups:
+        return Shrinkage((), (), {})
+    suppose_bound(cluster, serving)
+    idle = {node for node in arriving if not residents(cluster, node)}
+    account = Consolidation(
+        cluster, fleet, [*serving, *(node for node in arriving if node not in idle)], serving, bought
+    )
+    account.remove_unneeded()
     # A node that is starting for no pod may be a replacement already, and no other scheduler keeps room on one.
-    settled = all(residents(cluster, node) for node in arriving) and not cluster.settings.predicting
-    replaced = tuple(replacements(consolidation, bought)) if settled else ()
-    return Shrinkage(tuple(consolidation.removals.values()), replaced, dict(sorted(consolidation.kept.items())))
+    if idle:
+        account.await_arrivals(idle)
+    elif not cluster.settings.predicting:
+        replace_dear_nodes(account)
+    return Shrinkage(*account.outcome(), account.reasons_to_stay())
 
 
 def reserve(cluster: Cluster, planned: ScaleDown, now: float) -> tuple[Eviction, ...] | None:
     """Replay a removal that was planned on an older state. If it still works, hold room for the node's pods."""
     if (node := cluster.nodes.get(planned.node)) is None or node.group != planned.group:
         return None
-    places = {each.victim.pod.uid: each.destination for each in planned.evictions if each.destination}
-    removals = _reserve(cluster, [planned.node], {each.node for each in places.values()}, places, now)
+    places = _places([planned])
+    if not places.keys() <= {each.pod.uid for each in residents(cluster, planned.node)}:
+        return None  # Perhaps one has yet to be bound there, and would then have to wait for another node.
+    removals = _reserve(cluster, [planned], {each.node for each in places.values()}, places, now)
     return None if removals is None else removals[0].evictions
 
 
-def reserve_onto(cluster: Cluster, nodes: Sequence[str], new_node: str, now: float) -> tuple[ScaleDown, ...] | None:
-    """Replay a replacement whose node has arrived. If it still works, hold room for the pods of all the `nodes`."""
+def reserve_onto(cluster: Cluster, planned: Replacement, new_node: str, now: float) -> tuple[ScaleDown, ...] | None:
+    """Replay a replacement whose node has arrived. If it still works, hold room for the pods of all the old nodes."""
     if (arrived := cluster.nodes.get(new_node)) is None or arrived.state is not NodeState.READY:
         return None
-    return _reserve(cluster, nodes, cluster.nodes, {}, now)
+    (expected,) = planned.scale_up.nodes
+    places = {
+        uid: transposed(each, expected, arrived) if each.node == expected.name else each
+        for uid, each in _places(planned.removals).items()
+    }
+    return _reserve(cluster, planned.removals, cluster.nodes, places, now)
+
+
+def can_replace(cluster: Cluster, fleet: Fleet, planned: Replacement) -> bool:
+    """Whether a replacement would work as things are, and would need its new node."""
+    group = next(each for each in fleet.groups if each.name == planned.scale_up.group)
+    if not may_grow(fleet, group, {}):
+        return False
+    with cluster.trial():
+        new_node = add_node(cluster, group, fleet.daemons).name
+        removals = reserve_onto(cluster, planned, new_node, now=0) or ()
+    return any(each.node == new_node for each in _places(removals).values())
+
+
+def _places(removals: Iterable[ScaleDown]) -> dict[str, Placement]:
+    return {one.victim.pod.uid: one.destination for each in removals for one in each.evictions if one.destination}
 
 
 def _reserve(
-    cluster: Cluster, nodes: Sequence[str], destinations: Iterable[str], planned: Mapping[str, Placement], now: float
+    cluster: Cluster,
+    planned: Sequence[ScaleDown],
+    destinations: Iterable[str],
+    places: Mapping[str, Placement],
+    now: float,
 ) -> tuple[ScaleDown, ...] | None:
     def in_group(name: str) -> bool:
         node = cluster.nodes.get(name)
         return node is not None and node.group is not None and node.state is not NodeState.LEAVING
 
+    nodes = [each.node for each in planned]
     if not all(in_group(node) and not why_anchored(cluster, node) for node in nodes):
         return None
     homes = {node: residents(cluster, node) for node in nodes}
     with cluster.trial():
-        moved = vacate(cluster, nodes, mask_of(cluster, filter(in_group, destinations)), planned=planned)
+        charge_departures(cluster)
+        moved = vacate(cluster, nodes, mask_of(cluster, filter(in_group, destinations)), planned=places)
         if isinstance(moved, str):
             return None
         removals = tuple(removal(cluster, node, victims) for node, victims in homes.items())

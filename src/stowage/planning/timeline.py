@@ -13,15 +13,16 @@ from msgspec.structs import replace
 from stowage.engine.cluster import Cluster
 from stowage.model.group import Promise
 from stowage.model.node import NodeState
-from stowage.model.plan import GroupState, Plan, ScaleDown
+from stowage.model.plan import GroupState, Plan, Replacement, ScaleDown
 from stowage.model.pod import Placement, Pod, Purpose
-from stowage.model.snapshot import Snapshot
+from stowage.model.snapshot import Fleet, Snapshot
 from stowage.planning.new_nodes import named
 from stowage.planning.pipeline import decide
 from stowage.planning.promises import keep_promises
-from stowage.planning.scale_down import reserve, reserve_onto
+from stowage.planning.scale_down import can_replace, reserve, reserve_onto
 from stowage.planning.scale_up import prospects
-from stowage.planning.schedule import admit, schedule
+from stowage.planning.schedule import schedule
+from stowage.planning.units import admit
 
 
 @dataclass
@@ -90,7 +91,7 @@ class Timeline:
     def _schedule(self) -> None:
         pods = list(self._pending.values())
         keep_promises(self._cluster, self._promises, pods, self._now)
-        for placement in schedule(self._cluster, admit(pods), self._now).placed:
+        for placement in schedule(self._cluster, admit(self._cluster, pods), self._now).placed:
             pod = self._pending.pop(placement.pod.uid)
             self._cluster.remove(Purpose.BIND.hold_id(pod.uid))
             self._cluster.add(placement)
@@ -113,9 +114,9 @@ class Timeline:
             self._promises += scale_up.promises
             for _ in scale_up.nodes:
                 self._buy(scale_up.group, self._startup_delay)
-        self._shrink(plan)
+        self._shrink(plan, fleet)
 
-    def _shrink(self, plan: Plan) -> None:
+    def _shrink(self, plan: Plan, fleet: Fleet) -> None:
         known, self._due = self._due, {}
 
         def is_due(removals: Sequence[ScaleDown]) -> bool:
@@ -129,15 +130,14 @@ class Timeline:
             if is_due([removal]) and (evictions := reserve(self._cluster, removal, self._now)) is not None:
                 self._remove([replace(removal, evictions=evictions)])
         for replacement in plan.replacements:
-            if is_due(replacement.removals) and not self._replacing:
+            if is_due(replacement.removals) and not self._replacing and can_replace(self._cluster, fleet, replacement):
                 self._replacing = True
                 new_node = self._buy(replacement.scale_up.group, self._startup_delay)
-                old_nodes = [each.node for each in replacement.removals]
-                self._at(self._now + self._startup_delay, partial(self._swap, old_nodes, new_node))
+                self._at(self._now + self._startup_delay, partial(self._swap, replacement, new_node))
 
-    def _swap(self, old_nodes: list[str], new_node: str) -> None:
+    def _swap(self, replacement: Replacement, new_node: str) -> None:
         self._replacing = False
-        self._remove(reserve_onto(self._cluster, old_nodes, new_node, self._now) or ())
+        self._remove(reserve_onto(self._cluster, replacement, new_node, self._now) or ())
 
     def _buy(self, group: str, delay: float) -> str:
         template = next(each.template for each in self._fleet.groups if each.name == group)

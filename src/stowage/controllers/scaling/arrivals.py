@@ -63,6 +63,14 @@ class Arrivals:
         for wait in self._waits():
             wait.deadline += seconds
 
+    def reprieve(self, machines: Collection[str], now: float) -> None:
+        for machine in machines:
+            self._awaited[machine].deadline = now + self._startup_seconds
+
+    def earliest_start(self, machines: Collection[str]) -> float:
+        """One may have been starting for a while when we first saw it, as after a restart."""
+        return min(self._awaited[each].expected_by for each in machines) - 2 * self._startup_seconds
+
     def expects_any(self, now: float) -> bool:
         return any(now <= wait.expected_by for wait in self._waits())
 

@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 
 import structlog
+from msgspec.structs import replace
 
 from stowage.clouds.cloud import Cloud
 from stowage.controllers import metrics
@@ -15,9 +16,11 @@ from stowage.controllers.mirror import Mirror, warn_once
 from stowage.controllers.scaling.arrivals import members
 from stowage.controllers.scaling.buyer import Buyer
 from stowage.controllers.scaling.provisioner import Provisioner
+from stowage.controllers.scaling.quarantine import WHY, Quarantine
 from stowage.controllers.scaling.replacer import Replacer
 from stowage.controllers.scaling.shrinker import Shrinker
 from stowage.controllers.scaling.waiting import Waiting
+from stowage.controllers.signal import Signal
 from stowage.formats.state import sample_of
 from stowage.formats.status import STATUS_NAME, status_data
 from stowage.kube.api import Api, ApiError
@@ -26,8 +29,9 @@ from stowage.model.group import Promise
 from stowage.model.node import NodeState
 from stowage.model.plan import Plan, ScaleUp
 from stowage.model.pod import Pod
+from stowage.model.reason import Change
 from stowage.model.snapshot import Fleet
-from stowage.planning.provision import provision
+from stowage.planning.gangs import keep_places
 from stowage.report.text import counted
 
 log = structlog.get_logger()
@@ -54,16 +58,18 @@ class Autoscaler:
     ) -> None:
         self._mirror, self._memory, self._announcer, self._dry_run = mirror, memory, announcer, dry_run
         self._buyers = {each.name: Buyer(cloud, each, mirror, memory, may_write) for each in mirror.config.node_groups}
-        self._waiting = Waiting(mirror)
-        self._shrinker = Shrinker(api, mirror, announcer, self._buyers, dry_run=dry_run)
+        self._waiting = Waiting(mirror, mirror.config.autoscaler.scheduler_names)
+        self._shrinker = Shrinker(api, mirror, memory, announcer, self._buyers, dry_run=dry_run)
         self._replacer = Replacer(mirror, self._shrinker, lambda group: self._order(group, 1, ()))
-        self._provisioner = Provisioner(api, mirror, self._mark_stale)
+        self._provisioner = Provisioner(api, mirror, memory.promises, self.replan)
         self._status = OwnConfigMap(api, namespace, STATUS_NAME)
+        self._quarantine = Quarantine()
         self._stale = True
         self._planned_with = Fleet()
+        self.planned: Signal[tuple[Fleet, Plan]] = Signal()
         for signal in (mirror.pod_gone, mirror.pod_pending):
-            signal.connect(self._mark_stale)
-        mirror.changed.connect(self._mark_stale)
+            signal.connect(self.replan)
+        mirror.changed.connect(self.replan)
         for buyer in self._buyers.values():
             buyer.pool_changed.connect(self._regroup)
             buyer.lost.connect(self._waiting.machines_lost)
@@ -71,6 +77,9 @@ class Autoscaler:
     async def restored(self) -> None:
         """Wait, but not for long, until the room that was promised or booked before a restart is safe again."""
         await _briefly(self._provisioner.restored, *(self._first_answers if self._memory.promises else ()))
+
+    def replan(self, _: object = None) -> None:
+        self._stale = True
 
     async def run(self) -> None:
         self._regroup()
@@ -86,7 +95,7 @@ class Autoscaler:
                     await self._tick()
                 except Exception:  # Scheduling must go on, and a restart would only meet the same cluster.
                     log.exception("scaling could not be planned")
-                    self._mark_stale()
+                    self.replan()
                     await asyncio.sleep(_AFTER_FAILURE_SECONDS)
 
     @property
@@ -100,9 +109,6 @@ class Autoscaler:
             await self._cycle(fleet)
             await asyncio.sleep(_REST_FACTOR * (time.monotonic() - started))
 
-    def _mark_stale(self, _: object = None) -> None:
-        self._stale = True
-
     def _regroup(self, _: object = None) -> None:
         pools = {name: buyer.pool for name, buyer in self._buyers.items() if buyer.pool}
         self._mirror.regroup(pools, self._memory.state.learned())
@@ -113,17 +119,22 @@ class Autoscaler:
         self._mirror.settle()
         written_off = {name: buyer.written_off for name, buyer in self._buyers.items()}
         config = self._mirror.config.autoscaler
+        groups = self._mirror.roster.groups(self._memory.state.backed_off(time.time()), written_off)
         return Fleet(
-            groups=self._mirror.roster.groups(self._memory.state.backed_off(time.time()), written_off),
+            groups=tuple(
+                replace(each, no_growth_because=each.no_growth_because or self._buyers[each.name].held_up_because)
+                for each in groups
+            ),
             promises=tuple(self._memory.promises),
             daemons=self._mirror.daemons,
-            immovable=self._shrinker.immovable,
+            immovable=self._memory.regrets.immovable,
+            schedulers=self._mirror.config.scheduler.names,
             startup_seconds=config.startup_deadline,
             limits=config.limits,
         )
 
     def _is_time(self, fleet: Fleet) -> bool:
-        is_due = time.time() >= min(self._shrinker.next_due, self._replacer.next_due)
+        is_due = time.time() >= min(self._shrinker.next_due, self._replacer.next_due, self._quarantine.next_release)
         return not self._waiting.still_arriving and (self._stale or is_due or fleet != self._planned_with)
 
     async def _cycle(self, fleet: Fleet) -> None:
@@ -133,9 +144,12 @@ class Autoscaler:
         for pod in waiting:
             fork.remove(pod.uid)  # Those of lost nodes are still bound.
         with metrics.PLAN_SECONDS.time(), metrics.PLANNING.track_inprogress():
-            planned = await asyncio.to_thread(provision, fork, waiting, sets, fleet, time.time())
+            planned = await asyncio.to_thread(self._quarantine.plan, fork, waiting, sets, fleet)
         plan = planned.plan
         self._provisioner.apply(planned)
+        if keep_places(self._mirror.cluster, plan.promised, time.time() + fleet.startup_seconds):
+            self._mirror.changed(Change.POD_LEFT)
+        self.planned((fleet, plan))
         self._forget_lapsed_promises(fleet)
         # A group whose size has changed meanwhile waits for the next plan, as its limits may no longer hold.
         growth = {now.name: now.size - then.size for then, now in zip(fleet.groups, self._fleet().groups, strict=True)}
@@ -145,8 +159,8 @@ class Autoscaler:
         if resized.isdisjoint(each.group for each in plan.scale_downs):
             self._shrinker.consider(plan.scale_downs)
         if not resized:
-            self._replacer.consider(plan.replacements)
-        self._explain(plan)
+            self._replacer.consider(plan.replacements, self._fleet())
+        self._explain(plan, waiting)
         if not self._dry_run:
             await self._record(plan)
 
@@ -158,14 +172,16 @@ class Autoscaler:
 
     def _grow_all(self, plan: Plan, resized: Collection[str]) -> None:
         stand_ins = {pod.uid for pods in self._provisioner.open_sets().values() for pod in pods}
-        requested = {each.node for each in plan.placements if each.pod.uid in stand_ins}
+        requested = {each.node for each in plan.placements if each.pod.uid in stand_ins or each.pod.terms.gang}
         for_requests = {each.group for each in plan.scale_ups if any(node.name in requested for node in each.nodes)}
         blocked = {
             each.group
             for each in plan.scale_ups
             if each.group in resized or self._buyers[each.group].target_after(len(each.nodes)) is None
         }
-        if blocked & for_requests:  # A request gets all its nodes or none.
+        for group in blocked - set(resized):
+            self._buyers[group].recall_drained()
+        if blocked & for_requests:  # A request, like a gang, gets all its nodes or none.
             blocked |= for_requests
         for scale_up in plan.scale_ups:
             if scale_up.group not in blocked:
@@ -185,7 +201,7 @@ class Autoscaler:
         note = f"Group {scale_up.group} grows from {size} to {size + len(promises)}, for {counted(len(served), 'pod')}."
         for pod in served:
             if pod.uid not in stand_ins:
-                self._shrinker.bought_for(pod)
+                self._memory.regrets.bought_for(pod)
                 self._announcer.pod_event(pod, "TriggeredScaleUp", "Scaling", note)
 
     def _order(self, group: str, count: int, promises: Collection[Promise]) -> bool:
@@ -199,12 +215,15 @@ class Autoscaler:
         buyer.order(target)
         return True
 
-    def _explain(self, plan: Plan) -> None:
-        for placement in plan.placements:
-            self._announcer.postscript(placement.pod, "")
-        for unplaced in plan.unplaced:
-            if self._announcer.postscript(unplaced.pod, unplaced.not_bought_because) and unplaced.not_bought_because:
-                self._announcer.pod_event(unplaced.pod, "NotTriggerScaleUp", "Scaling", unplaced.not_bought_because)
+    def _explain(self, plan: Plan, waiting: Iterable[Pod]) -> None:
+        notes = [
+            *((each.pod, "") for each in plan.placements),
+            *((each.pod, each.not_bought_because) for each in plan.unplaced),
+            *((pod, f"No node is added: {WHY}.") for pod in waiting if self._quarantine.holds(pod)),
+        ]
+        for pod, why in notes:
+            if self._announcer.postscript(pod, why) and why:
+                self._announcer.pod_event(pod, "NotTriggerScaleUp", "Scaling", why)
 
     async def _record(self, plan: Plan) -> None:
         for group, template in self._mirror.roster.learned.items():

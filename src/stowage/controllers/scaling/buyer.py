@@ -17,6 +17,7 @@ from stowage.controllers.scaling.arrivals import Arrivals, members
 from stowage.controllers.scaling.back_off import Losses, next_back_off
 from stowage.controllers.scaling.removals import Removals
 from stowage.controllers.signal import Signal
+from stowage.formats.autoscaling import why_foreign
 from stowage.formats.config import GroupConfig
 from stowage.formats.state import Purchase
 from stowage.model.errors import CloudBusyError, CloudError, ClusterError, NoCapacityError, StowageError
@@ -65,6 +66,10 @@ class Buyer:
         return self._pool.frozen_because if self._pool else "the cloud has not described the group"
 
     @property
+    def held_up_because(self) -> str:
+        return "the cloud has yet to say whether it has deleted a machine" * self._removals.is_slow(time.time())
+
+    @property
     def written_off(self) -> int:
         return self._arrivals.written_off(self._nodes_of(self._arrivals.awaited), time.time())
 
@@ -74,6 +79,10 @@ class Buyer:
         if self.pool is None or self._removals or self.frozen_because or self._is_backed_off:
             return None
         return target if (target := self.pool.target + count) <= self._group.max else None
+
+    def recall_drained(self) -> None:
+        """A machine that the cloud has not taken yet is back in service sooner than a new one would be."""
+        self._removals.refuse_unattempted("pods are waiting for a node of its group")
 
     def order(self, target: int) -> None:
         self._memory.note(self._group.name, purchase=Purchase(target, time.time()))
@@ -151,6 +160,7 @@ class Buyer:
             self._close_purchase()  # Its pods must not wait out an upgrade.
             self._removals.refuse_unattempted(why)
             return
+        self._spare_the_unidentified()
         if why := self._why_failed(pool):
             pool = await self._give_up(pool, why)
         if self._purchase:
@@ -190,6 +200,20 @@ class Buyer:
         node = self._mirror.cluster.nodes[name]
         starting = node.state is NodeState.STARTING or node.awaits_cards or self._mirror.nodes[name].booting
         return not starting or bool(residents(self._mirror.cluster, name))
+
+    def _spare_the_unidentified(self) -> None:
+        """A new node with pods and no provider ID could be any of the machines that seem to have no node."""
+        now = time.time()
+        late = self._arrivals.late(now)
+        if not (nodeless := late - self._nodes_of(late).keys()):
+            return
+        since = self._arrivals.earliest_start(nodeless)
+        for name, record in self._mirror.nodes.items():
+            anonymous = not record.provider_id and not why_foreign("", record.node.labels)
+            if anonymous and record.created >= since and residents(self._mirror.cluster, name):
+                warn_once(f"node {name} has pods but no provider ID, so late machines of {self._group.name} are kept.")
+                self._arrivals.reprieve(nodeless, now)
+                return
 
     def _useless(self, pool: Pool) -> set[str]:
         """The machines that have failed or are late. One that has pods is neither, whatever the cloud says."""
@@ -249,13 +273,8 @@ class Buyer:
         await self._memory.save()  # A purchase left on record would be made again after a restart.
         if not (chosen := self._removals.choose(most=pool.target - self._group.min)):
             return
-        try:
+        with self._removals.requesting(chosen):
             await self._delete(pool, chosen)
-        except CloudError as error:
-            if not isinstance(error, CloudBusyError):
-                self._removals.attempted(chosen, error)
-            raise
-        self._removals.attempted(chosen)
         await self._look()
 
     async def _resize(self, target: int) -> None:

@@ -2,30 +2,29 @@
 
 import asyncio
 import time
-from http import HTTPStatus
+from collections.abc import Awaitable
 
 import structlog
 from msgspec.structs import replace
 
-from stowage.controllers import metrics
 from stowage.controllers.announcer import Announcer
+from stowage.controllers.evictions import evict
 from stowage.controllers.mirror import Mirror
 from stowage.controllers.scaling.buyer import Buyer
 from stowage.controllers.taints import set_leaving
-from stowage.formats import writes
 from stowage.formats.objects import wire
 from stowage.kube import paths
-from stowage.kube.api import Api, ApiError
+from stowage.kube.api import Api
 from stowage.kube.watch import pages
 from stowage.model.errors import CloudError, ClusterError, StowageError
 from stowage.model.node import NodeState
-from stowage.model.plan import Eviction, EvictionReason, ScaleDown
+from stowage.model.plan import Eviction, ScaleDown
 from stowage.model.pod import Pod, Purpose
 from stowage.planning.scale_down import residents
 
 log = structlog.get_logger()
 
-_EVICTION_SECONDS, _TERMINATION_SECONDS = 120.0, 660.0
+_TERMINATION_SECONDS = 660.0
 _POLL_SECONDS = 0.2
 # For other schedulers to see the taint.
 _NOTICE_SECONDS = 1.0
@@ -42,9 +41,10 @@ class Drain:
         self._provider_id = mirror.nodes[removal.node].provider_id
         mirror.override(removal.node, NodeState.LEAVING)
 
-    async def run(self) -> bool:
-        """Returns whether the node was removed."""
+    async def run(self, turn: Awaitable[None]) -> bool:
+        """Begins when it has its `turn`, and returns whether the node was removed."""
         try:
+            await turn
             await self._empty()
             await self._buyer.remove(self._provider_id, self._check_nobody_new)
         except StowageError as error:
@@ -105,28 +105,14 @@ class Drain:
                 raise ClusterError(f"{each.pod.key} cannot be moved: {each.pod.pinned_because}")
 
     async def _evict(self, eviction: Eviction) -> None:
-        pod, cluster = eviction.victim.pod, self._mirror.cluster
-        deadline = time.monotonic() + _EVICTION_SECONDS
-        while pod.uid in self._mirror.pods:
-            assert eviction.destination
-            if why := self._buyer.frozen_because:
-                raise CloudError(why)  # The pod would be moved for nothing.
-            destination = cluster.nodes.get(eviction.destination.node)
-            if destination is None or destination.state is not NodeState.READY or destination.cordoned:
-                raise ClusterError(f"{eviction.destination.node}, where {pod.key} was to go, is out of service")
-            try:
-                await self._api.create(f"{paths.pod(pod.key)}/eviction", writes.eviction(pod))
-            except ApiError as error:
-                if error.gone or error.conflict:
-                    return
-                if error.status not in (0, HTTPStatus.TOO_MANY_REQUESTS) or time.monotonic() > deadline:
-                    raise
-                await asyncio.sleep(1)
-            else:
-                metrics.EVICTIONS.labels(EvictionReason.SCALE_DOWN).inc()
-                note = f"Evicted to remove {self._node}. Room is held on {destination.name}."
-                self._announcer.pod_event(pod, "ScaleDown", "Evicting", note)
-                return
+        assert eviction.destination
+        if await evict(self._api, self._mirror, eviction, self._check_not_frozen):
+            note = f"Evicted to remove {self._node}. Room is held on {eviction.destination.node}."
+            self._announcer.pod_event(eviction.victim.pod, "ScaleDown", "Evicting", note)
+
+    def _check_not_frozen(self) -> None:
+        if why := self._buyer.frozen_because:
+            raise CloudError(why)  # The pod would be moved for nothing.
 
     def _shorten_holds(self) -> None:
         cluster = self._mirror.cluster

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from http import HTTPStatus
 
@@ -27,8 +27,10 @@ from stowage.formats.provisioning import (
 from stowage.kube import paths
 from stowage.kube.api import Api, ApiError
 from stowage.kube.watch import Watch
+from stowage.model.group import Promise
 from stowage.model.pod import Pod, Purpose
-from stowage.planning.provision import Provision, book, rebook
+from stowage.model.reason import Change
+from stowage.planning.provision import Provision, book, claim_arrivals, rebook
 
 log = structlog.get_logger()
 
@@ -43,8 +45,8 @@ _DISCOVERY_SECONDS, _POLL_SECONDS, _AFTER_FAILURE_SECONDS = 30.0, 0.5, 5.0
 class Provisioner:
     """Does nothing until the resource is installed and may be listed."""
 
-    def __init__(self, api: Api, mirror: Mirror, on_change: Callable[[], None]) -> None:
-        self._api, self._mirror, self._on_change = api, mirror, on_change
+    def __init__(self, api: Api, mirror: Mirror, promises: list[Promise], on_change: Callable[[], None]) -> None:
+        self._api, self._mirror, self._promises, self._on_change = api, mirror, promises, on_change
         self._reader = PodReader(mirror.config.hami)
         self._requests: dict[str, Request] = {}
         self._pods: dict[str, list[Pod]] = {}
@@ -53,6 +55,7 @@ class Provisioner:
         self._not_before: dict[str, float] = {}
         # Set once the bookings from before a restart are held again.
         self.restored = asyncio.Event()
+        mirror.changed.connect(self._claim_arrivals)
 
     def open_sets(self) -> dict[str, list[Pod]]:
         """The stand-ins of each request that has no room yet, oldest first."""
@@ -66,14 +69,35 @@ class Provisioner:
         )
 
     def apply(self, planned: Provision) -> None:
+        """What room there is already is held too, or others would take it while the last nodes start."""
+        cluster, expires = self._mirror.cluster, time.time() + _BOOKING_SECONDS
         for uid, pods in self.open_sets().items():
             uids = {pod.uid for pod in pods}
             placements = [each for each in planned.plan.placements if each.pod.uid in uids]
             if uid in planned.refused:
                 self._verdicts[uid] = "CapacityIsNotFound", planned.refused[uid]
+                self._release(pods)
             elif len(placements) == len(pods):
-                booked = book(self._mirror.cluster, placements, time.time() + _BOOKING_SECONDS)
+                booked = book(cluster, placements, expires, self._until_the_last_is_due())
                 self._verdicts[uid] = None if booked else ("Provisioning", "Its nodes are starting.")
+
+    def _claim_arrivals(self, change: Change) -> None:
+        """This runs before the scheduler has seen the new node."""
+        if Change.NODE in change and self._promises:
+            accepted = (pods for uid, pods in self.open_sets().items() if not self._is_refused(uid))
+            if stand_ins := [pod for pods in accepted for pod in pods]:
+                claim_arrivals(self._mirror.cluster, self._promises, stand_ins, self._until_the_last_is_due())
+
+    def _is_refused(self, uid: str) -> bool:
+        verdict = self._verdicts.get(uid)
+        return verdict is not None and verdict[0] == "CapacityIsNotFound"
+
+    def _until_the_last_is_due(self) -> float:
+        return time.time() + self._mirror.config.autoscaler.startup_deadline
+
+    def _release(self, stand_ins: Iterable[Pod]) -> None:
+        for pod in stand_ins:
+            self._mirror.release(Purpose.BOOKING.hold_id(pod.uid))
 
     async def run(self) -> None:
         while True:
@@ -128,8 +152,7 @@ class Provisioner:
         self._requests.pop(uid, None)
         self._verdicts.pop(uid, None)
         self._not_before.pop(uid, None)
-        for pod in self._pods.pop(uid, ()):
-            self._mirror.release(Purpose.BOOKING.hold_id(pod.uid))
+        self._release(self._pods.pop(uid, ()))
         self._on_change()
 
     async def _advance(self, request: Request) -> None:
@@ -162,7 +185,7 @@ class Provisioner:
         try:
             pods = await self._stand_ins(request)
         except (ApiError, ValueError) as error:
-            overdue = time.time() > wire.seconds(request.metadata.creation_timestamp) + _TEMPLATE_SECONDS
+            overdue = time.time() > request.created + _TEMPLATE_SECONDS
             if isinstance(error, ApiError) and not (overdue and error.status in _NO_TEMPLATE):
                 raise
             await self._say(request, FAILED, True, "FailedToCreatePods", str(error))
@@ -173,8 +196,7 @@ class Provisioner:
 
     async def _stand_ins(self, request: Request) -> list[Pod]:
         """Raises ValueError if the request can never be served."""
-        keys = (f"{request.metadata.namespace}/{each.pod_template_ref.name}" for each in request.spec.pod_sets)
-        sources = [await self._api.get(paths.namespaced("podtemplates", key)) for key in keys]
+        sources = [await self._api.get(paths.namespaced("podtemplates", key)) for key in request.template_keys]
         pods = [self._stand_in(each) for each in request.stand_ins([wire.decode(raw, PodTemplate) for raw in sources])]
         if problem := next((pod.unsupported for pod in pods if pod.unsupported), ""):
             raise ValueError(problem)

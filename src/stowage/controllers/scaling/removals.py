@@ -1,21 +1,24 @@
 """The drained machines of a group that wait to be deleted. Every one of them gets an answer in the end."""
 
 import asyncio
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
-from stowage.model.errors import CloudError, StowageError
+from stowage.model.errors import CloudBusyError, CloudError, StowageError
 
 # Long enough for a scale-up to end, as AKS runs one operation on a pool at a time.
 _PATIENCE_SECONDS = 900.0
 _ATTEMPTS = 3
+# After this long, pods had better look to other groups than wait for the outcome.
+_SLOW_SECONDS = 30.0
 
 
 @dataclass(slots=True)
 class _Removal:
     done: asyncio.Future[None]
     check: Callable[[], None]
-    deadline: float
+    since: float
     # Requests that may have taken effect. After one, pods must not be let back on the machine in a hurry.
     attempts: int = 0
     problem: str = "the cloud has not deleted it"
@@ -31,7 +34,7 @@ class Removals:
         return bool(self._open)
 
     def add(self, machine: str, check: Callable[[], None], now: float) -> asyncio.Future[None]:
-        self._open[machine] = _Removal(asyncio.get_running_loop().create_future(), check, now + _PATIENCE_SECONDS)
+        self._open[machine] = _Removal(asyncio.get_running_loop().create_future(), check, now)
         return self._open[machine].done
 
     def choose(self, most: int) -> list[str]:
@@ -51,10 +54,26 @@ class Removals:
                 chosen.append(machine)
         return chosen
 
-    def attempted(self, machines: Collection[str], error: CloudError | None = None) -> None:
-        for removal in (self._open[each] for each in machines):
+    @contextmanager
+    def requesting(self, machines: Collection[str]) -> Iterator[None]:
+        """Count the block as an attempt to delete them, unless the cloud says that it is busy."""
+        removals = [self._open[each] for each in machines]
+        for removal in removals:
             removal.attempts += 1
-            removal.problem = error.problem if error else removal.problem
+        try:
+            yield
+        except CloudBusyError:
+            for removal in removals:
+                removal.attempts -= 1
+            raise
+        except CloudError as error:
+            for removal in removals:
+                removal.problem = error.problem
+            raise
+
+    def is_slow(self, now: float) -> bool:
+        """Whether the fate of a machine has been in doubt for long."""
+        return any(each.attempts and now - each.since > _SLOW_SECONDS for each in self._open.values())
 
     def confirm(self, listed: Collection[str]) -> int:
         """Answer for the machines that the cloud no longer lists, and count them."""
@@ -68,7 +87,7 @@ class Removals:
             self._answer(machine, CloudError(why))
 
     def expire(self, now: float) -> None:
-        for machine in [each for each, removal in self._open.items() if now > removal.deadline]:
+        for machine in [each for each, removal in self._open.items() if now - removal.since > _PATIENCE_SECONDS]:
             self._answer(machine, CloudError(f"the cloud did not delete it within {_PATIENCE_SECONDS:g} s"))
 
     def _answer(self, machine: str, error: StowageError | None) -> None:

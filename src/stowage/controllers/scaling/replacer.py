@@ -11,7 +11,8 @@ from stowage.controllers.mirror import Mirror
 from stowage.controllers.scaling.shrinker import Shrinker
 from stowage.model.node import NodeState
 from stowage.model.plan import Replacement
-from stowage.planning.scale_down import reserve_onto
+from stowage.model.snapshot import Fleet
+from stowage.planning.scale_down import can_replace, reserve_onto
 
 log = structlog.get_logger()
 
@@ -20,7 +21,7 @@ _AFTER_FAILURE_SECONDS = 3600.0
 
 
 class _Swap(NamedTuple):
-    nodes: tuple[str, ...]
+    nodes: frozenset[str]
     group: str
 
 
@@ -32,43 +33,46 @@ class Replacer:
         self._waits = {group.name: group.scale_down.unneeded_for for group in mirror.config.node_groups}
         self._due: dict[_Swap, float] = {}
         self._not_before: dict[str, float] = {}
-        self._under_way: _Swap | None = None
+        self._under_way: Replacement | None = None
         self._there_before: set[str] = set()
         self._deadline = math.inf
         self.next_due = math.inf
 
-    def consider(self, replacements: tuple[Replacement, ...]) -> None:
+    def consider(self, replacements: tuple[Replacement, ...], fleet: Fleet) -> None:
         now = time.time()
         self._not_before = {node: until for node, until in self._not_before.items() if until > now}
-        due = {}
-        for each in replacements:
-            swap = _Swap(tuple(removal.node for removal in each.removals), each.scale_up.group)
-            earliest = max(
-                max(now + self._waits[one.group], self._not_before.get(one.node, 0)) for one in each.removals
-            )
-            due[swap] = self._due.get(swap, earliest)
-        self._due, self.next_due = due, min((when for when in due.values() if when > now), default=math.inf)
-        swap_now = next((swap for swap, when in due.items() if when <= now), None)
-        if swap_now and not self._under_way and not self._shrinker.busy and self._buy(swap_now.group):
-            log.info("replacing", nodes=swap_now.nodes, group=swap_now.group)
-            self._under_way, self._there_before = swap_now, self._in_service(swap_now.group)
+        swaps = {
+            _Swap(frozenset(one.node for one in each.removals), each.scale_up.group): each for each in replacements
+        }
+        self._due = {swap: self._due.get(swap) or self._earliest(each, now) for swap, each in swaps.items()}
+        self.next_due = min((when for when in self._due.values() if when > now), default=math.inf)
+        if self._under_way or not self._shrinker.may_start_a_swap:
+            return
+        due = (each for swap, each in swaps.items() if self._due[swap] <= now)
+        chosen = next((each for each in due if can_replace(self._mirror.cluster, fleet, each)), None)
+        if chosen and self._buy(group := chosen.scale_up.group):
+            log.info("replacing", nodes=[each.node for each in chosen.removals], group=group)
+            self._under_way, self._there_before = chosen, self._in_service(group)
             self._deadline = now + self._mirror.config.autoscaler.startup_deadline
 
     def advance(self) -> None:
         """Call before each plan, which would take a new node that is still empty for an unneeded one."""
         if not (swap := self._under_way):
             return
-        now, arrived = time.time(), self._in_service(swap.group) - self._there_before
+        now, arrived = time.time(), self._in_service(swap.scale_up.group) - self._there_before
         if not arrived and now < self._deadline:
             return
         self._under_way = None
-        if removals := reserve_onto(self._mirror.cluster, swap.nodes, min(arrived), now) if arrived else None:
-            for removal in removals:
-                self._shrinker.drain(removal)
+        if removals := reserve_onto(self._mirror.cluster, swap, min(arrived), now) if arrived else None:
+            self._shrinker.drain_in_turn(removals)
         else:
-            log.warning("replacement given up", nodes=swap.nodes, group=swap.group)
-            self._not_before |= dict.fromkeys(swap.nodes, now + _AFTER_FAILURE_SECONDS)
+            nodes = [each.node for each in swap.removals]
+            log.warning("replacement given up", nodes=nodes, group=swap.scale_up.group)
+            self._not_before |= dict.fromkeys(nodes, now + _AFTER_FAILURE_SECONDS)
             self._due.clear()
+
+    def _earliest(self, replacement: Replacement, now: float) -> float:
+        return max(max(now + self._waits[one.group], self._not_before.get(one.node, 0)) for one in replacement.removals)
 
     def _in_service(self, group: str) -> set[str]:
         nodes = self._mirror.cluster.nodes.values()

@@ -16,8 +16,8 @@ _QUIET_SECONDS, _LONGEST_BURST = 1.0, 10.0
 class Waiting:
     """Pending pods, and those whose machine has been taken away: its node and pods linger for minutes."""
 
-    def __init__(self, mirror: Mirror) -> None:
-        self._mirror, self._names = mirror, mirror.config.autoscaler.scheduler_names
+    def __init__(self, mirror: Mirror, schedulers: Collection[str]) -> None:
+        self._mirror, self._names = mirror, schedulers
         self._burst_began = self._last_arrival = 0.0
         # The machine that each lost node had.
         self._lost_nodes: dict[str, str] = {}

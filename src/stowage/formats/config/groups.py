@@ -6,6 +6,7 @@ from msgspec.structs import asdict, replace
 
 from stowage.formats.catalogue import INSTANCE_TYPE_LABEL, INSTANCE_TYPES, InstanceType, find_instance_type
 from stowage.formats.config import values
+from stowage.formats.config.device_readers import read_gpus
 from stowage.formats.config.entry import Entry
 from stowage.formats.config.schema import (
     AutoscalerConfig,
@@ -17,8 +18,6 @@ from stowage.formats.config.schema import (
 from stowage.formats.spelling import nearest
 from stowage.model.node import CPU, MEMORY, PODS
 from stowage.model.selectors import Taint
-
-_MAX_CARDS = 1024
 
 
 def read_groups(entry: Entry, autoscaler: AutoscalerConfig) -> tuple[GroupConfig, ...]:
@@ -70,18 +69,8 @@ def _group(entry: Entry, autoscaler: AutoscalerConfig) -> GroupConfig:
 
 
 def _template(entry: Entry) -> TemplateConfig:
-    readers = {"allocatable": values.amounts, "gpus": _gpus, "labels": values.labels, "taints": _taints}
+    readers = {"allocatable": values.amounts, "gpus": read_gpus, "labels": values.labels, "taints": _taints}
     return TemplateConfig(**entry.fields(readers))
-
-
-def _gpus(entry: Entry) -> GpusConfig:
-    readers = {
-        "count": values.whole_number(most=_MAX_CARDS),
-        "model": values.name,
-        "memoryMiB": values.mebibytes,
-        "shares": values.whole_number(least=1),
-    }
-    return GpusConfig(**entry.fields(readers))
 
 
 def _taints(entry: Entry) -> tuple[Taint, ...]:

@@ -5,8 +5,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 
-from msgspec.structs import replace
-
 from stowage.engine import fit
 from stowage.engine.cluster import Cluster, Trial
 from stowage.model.group import NodeGroup, Promise
@@ -16,8 +14,8 @@ from stowage.model.pod import Placement, Pod
 from stowage.model.snapshot import Fleet
 from stowage.planning.backlog import Backlog, fill
 from stowage.planning.limits import may_grow
-from stowage.planning.moves import mask_of, vacate
-from stowage.planning.new_nodes import add_node, made_up_names, suppose_ready
+from stowage.planning.moves import mask_of, transposed, vacate
+from stowage.planning.new_nodes import add_node, drop_node, made_up_names, suppose_ready
 from stowage.planning.promises import pattern_of
 
 
@@ -67,9 +65,7 @@ class Basket:
         return node
 
     def drop(self, node: str) -> None:
-        for tenancy in self.cluster.tenants(node):
-            self.cluster.remove(tenancy.id)
-        self.cluster.remove_node(node)
+        drop_node(self.cluster, node)
         self.added[self.bought.pop(node).name] -= 1
 
     def drop_empty(self) -> None:
@@ -140,11 +136,6 @@ class Basket:
         return tuple(scale_ups)
 
     def _transfer(self, node: str, twin: str) -> None:
-        cards = zip(self.cluster.nodes[node].devices, self.cluster.nodes[twin].devices, strict=True)
-        ids = {card.id: its_twin.id for card, its_twin in cards}
-        self.seat(
-            replace(each, node=twin, grants=tuple(replace(grant, device=ids[grant.device]) for grant in each.grants))
-            for each in self.placements()
-            if each.node == node
-        )
+        nodes = self.cluster.nodes
+        self.seat(transposed(each, nodes[node], nodes[twin]) for each in self.placements() if each.node == node)
         self.drop(node)

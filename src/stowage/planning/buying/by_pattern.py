@@ -8,11 +8,11 @@ import numpy as np
 from stowage.engine.layout import Mask
 from stowage.model.pod import Pod
 from stowage.model.shape import Shape
-from stowage.planning.backlog import packing_order
 from stowage.planning.buying.basket import Basket
 from stowage.planning.buying.greedy import greedy
 from stowage.planning.buying.order import Order
 from stowage.planning.buying.showroom import CARDS, Pattern, Showroom
+from stowage.planning.units import packing_order
 
 # With more shapes than this, the solver's budget ends before it has caught up with the greedy plan.
 _MOST_SHAPES_TO_SOLVE = 200

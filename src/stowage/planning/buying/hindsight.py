@@ -2,13 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
-from msgspec.structs import replace
-
 from stowage.engine.cluster import Cluster
 from stowage.model.plan import Replacement
 from stowage.planning.buying.basket import Basket
-from stowage.planning.consolidation import Consolidation, utilisation
-from stowage.planning.replacement import replacements
+from stowage.planning.consolidation import Consolidation, suppose_bound, utilisation
+from stowage.planning.replacement import replace_dear_nodes
 
 # Only the emptiest nodes are likely to go, and looking at them all would double the time of a large plan.
 _MOST_TO_DROP, _MOST_TO_REPLACE = 128, 24
@@ -42,19 +40,16 @@ def forestall_replacements(basket: Basket, serving: Sequence[str]) -> None:
         drop_needless(basket)
 
 
-def _next_replacements(basket: Basket, serving: Sequence[str]) -> list[Replacement]:
+def _next_replacements(basket: Basket, serving: Sequence[str]) -> tuple[Replacement, ...]:
     cluster = basket.cluster
-    grown = replace(basket.fleet, groups=tuple(replace(group, size=basket.size(group)) for group in basket.groups))
     members = (node for node in serving if cluster.nodes[node].group)
     candidates = [*_emptiest(cluster, basket.bought, _MOST_TO_REPLACE), *_emptiest(cluster, members, _MOST_TO_REPLACE)]
     with cluster.trial():
-        # By then the pods that are held for these nodes will be running there.
-        for hold in [each.hold for node in candidates for each in cluster.tenants(node) if each.hold]:
-            cluster.remove(hold.id)
-            cluster.add(hold.placement)
-        consolidation = Consolidation(cluster, grown, [*serving, *basket.nodes], candidates)
-        consolidation.remove_unneeded()
-        return list(replacements(consolidation, {}))
+        suppose_bound(cluster, candidates)
+        account = Consolidation(cluster, basket.fleet, [*serving, *basket.nodes], candidates, basket.added)
+        account.remove_unneeded()
+        replace_dear_nodes(account)
+        return account.outcome()[1]
 
 
 def _emptiest(cluster: Cluster, nodes: Iterable[str], most: int) -> list[str]:

@@ -8,7 +8,7 @@ from stowage.model.pod import Pod
 from stowage.planning.backlog import Backlog
 from stowage.planning.buying.basket import Basket
 from stowage.planning.moves import mask_of
-from stowage.planning.schedule import likeness
+from stowage.planning.units import likeness
 
 
 def rehearse(basket: Basket, pods: Sequence[Pod]) -> bool:

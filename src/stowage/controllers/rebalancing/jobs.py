@@ -1,0 +1,145 @@
+"""All the moves that are open: ours, users', and those from before a restart."""
+
+import asyncio
+import time
+
+import msgspec
+from msgspec.structs import replace
+
+from stowage.controllers.announcer import Announcer
+from stowage.controllers.mirror import Mirror, warn_once
+from stowage.controllers.rebalancing.migration import Means, Migration
+from stowage.controllers.rebalancing.pace import why_wait
+from stowage.controllers.rebalancing.record import Record
+from stowage.controllers.regrets import Regrets
+from stowage.formats.koordinator.migration import PATH, Itinerary, Job, new_job
+from stowage.formats.objects import wire
+from stowage.formats.objects.pods import PodRecord
+from stowage.kube.api import Api
+from stowage.kube.watch import OptionalWatch
+from stowage.model.plan import Move
+from stowage.model.pod import Placement
+from stowage.planning.moves import MOVE_SECONDS
+from stowage.planning.rebalance import reopen, reserve_for
+
+# How long our own finished jobs stay to be read.
+_KEPT_SECONDS = 3600.0
+_TIDY_SECONDS = 1.0
+
+
+class Jobs:
+    def __init__(self, api: Api, mirror: Mirror, announcer: Announcer, regrets: Regrets) -> None:
+        self._api, self._mirror = api, mirror
+        self._means = Means(api, mirror, announcer, regrets, lambda each: why_wait(mirror, each, self._open.values()))
+        self._watch = OptionalWatch(api, PATH, self._changed, self._gone)
+        # All by the job's name.
+        self._records: dict[str, Record] = {}
+        self._open: dict[str, Migration] = {}
+        self._names: dict[str, str] = {}
+        self._tasks = asyncio.TaskGroup()
+        # Set once the room of the moves from before a restart is held again.
+        self.restored = asyncio.Event()
+        mirror.pod_bound.connect(self._pod_bound)
+
+    def is_leaving(self, node: str) -> bool:
+        """Whether a pod has yet to be evicted from the node."""
+        return any((victim := each.victim) and victim.node == node for each in self._open.values())
+
+    def start(self, move: Move, purpose: str) -> None:
+        """Its room must be held already."""
+        if problem := self._watch.problem:
+            warn_once(f"moves are not recorded, and will not be resumed after a restart: {problem}")
+        for victim in (each.victim for each in move.evictions):
+            itinerary = Itinerary.of(victim, move.opening.pod if move.opening else None)
+            body = new_job(victim.pod, itinerary, MOVE_SECONDS, time.time())
+            record = Record.new(self._api, body, stored=not problem)
+            self._records[record.name] = record
+            self._run(Migration(self._means, record, purpose))
+
+    async def run(self) -> None:
+        async with self._tasks:
+            self._tasks.create_task(self._watch.run())
+            await self._watch.synced.wait()
+            self._resume([Migration(self._means, each) for each in self._records.values() if not each.status.is_final])
+            self.restored.set()
+            while True:
+                await asyncio.sleep(_TIDY_SECONDS)
+                await self._tidy()
+
+    def _changed(self, raw: msgspec.Raw) -> None:
+        job = wire.decode(raw, Job)
+        if job.is_anothers:
+            return
+        name = self._names[job.metadata.uid] = job.metadata.name
+        known = self._records.get(name)
+        if known and known.job.metadata.uid in ("", job.metadata.uid):
+            known.job = job
+            return
+        if known:  # It was made again while the watch was down.
+            known.deleted = True
+        record = self._records[name] = Record(self._api, job)
+        if self.restored.is_set() and not job.status.is_final:
+            self._resume([Migration(self._means, record)])
+
+    def _gone(self, uid: str) -> None:
+        record = self._records.get(self._names.pop(uid, ""))
+        if record and record.job.metadata.uid == uid:
+            self._records.pop(record.name).deleted = True
+
+    def _run(self, migration: Migration) -> None:
+        async def see_through() -> None:
+            await migration.run()
+            if self._open.get(name) is migration:
+                del self._open[name]
+
+        self._open[name := migration.record.name] = migration
+        self._tasks.create_task(see_through())
+
+    def _resume(self, migrations: list[Migration]) -> None:
+        """Hold again what was held, before the scheduler can give it to others."""
+        begun = [(each, each.itinerary) for each in migrations if each.itinerary]
+        cluster, now = self._mirror.cluster, time.time()
+        for migration in sorted(migrations, key=lambda each: (each.record.created, each.record.name)):
+            self._run(migration)
+        for record in self._mirror.pods.values() if begun else ():
+            if record.node and not record.pod.terminating:
+                self._pod_bound(record)
+        for opener, origin in sorted({(each.opens_for, each.origin) for _, each in begun if each.opens_for}):
+            if waiting := self._mirror.pending.get(opener):
+                reopen(cluster, waiting.pod, origin, [each.uid for _, each in begun if each.origin == origin], now)
+        for migration, itinerary in begun:
+            if migration.record.job.holds_room and not migration.replacement:
+                alike = (each.pod for each in self._mirror.pods.values() if migration.is_alike(each.pod))
+                if (victim := migration.victim) is None and (twin := next(alike, None)):
+                    victim = Placement(replace(twin, uid=itinerary.uid, terminating=False), itinerary.origin)
+                if victim:
+                    reserve_for(cluster, victim, now, preferred=migration.record.status.node_name)
+
+    def _pod_bound(self, record: PodRecord) -> None:
+        """Replacements of one workload are alike, so each may have taken room that was held for another's."""
+        if not self._open or any(
+            each.replacement and each.replacement.pod.uid == record.pod.uid for each in self._open.values()
+        ):
+            return
+        awaiting = [each for each in self._open.values() if each.awaits(record.pod)]
+        if not awaiting:
+            return
+        replaced = min(awaiting, key=lambda each: (each.record.status.node_name != record.node, bool(each.victim)))
+        replaced.replacement = record.placement
+        if not (left_over := replaced.hold):
+            return
+        self._mirror.release(left_over.id)
+        alike = (each for each in self._open.values() if each.is_alike(record.pod) and each.record.job.holds_room)
+        if (
+            robbed := next((each for each in alike if not each.replacement and not each.hold), None)
+        ) and robbed.itinerary:
+            pod = replace(left_over.placement.pod, uid=robbed.itinerary.uid)
+            self._mirror.cluster.hold(replace(left_over, placement=replace(left_over.placement, pod=pod)))
+
+    async def _tidy(self) -> None:
+        for record in [each for name, each in self._records.items() if name not in self._open]:
+            await record.say(record.status)
+            if record.job.is_ours and time.time() > record.created + _KEPT_SECONDS:
+                await record.delete()
+            if not record.job.metadata.uid and record.is_saved:  # The watch will never report it gone.
+                self._records.pop(record.name, None)

@@ -1,0 +1,45 @@
+"""Which nodes are hot, and which would be with another pod. What is not measured is neither hot nor cool."""
+
+import numpy as np
+from msgspec.structs import replace
+
+from stowage.engine.cluster import Cluster
+from stowage.engine.layout import Floats, Mask
+from stowage.engine.loads import View
+from stowage.model.pod import Placement, Pod
+from stowage.model.usage import Pair
+
+
+def excess(cluster: Cluster, adding: Pair = (0, 0)) -> Floats:
+    """For each row, the percentage points by which its CPU and its memory are over their thresholds, or NaN."""
+    return cluster.loads.percent(View(), adding) - cluster.attributes.cached("heat", lambda: _thresholds(cluster))
+
+
+def without_overheating(cluster: Cluster, pod: Pod, among: Mask) -> Mask:
+    """Leave out the nodes that would be cooled again if the pod were moved to them."""
+    if not (cluster.loads.reports and cluster.settings.rebalancing.cools):
+        return among
+    cool_enough: Mask = among & ~(excess(cluster, cluster.loads.appetite(pod).use) > 0).any(axis=1)
+    return cool_enough
+
+
+def measured_use(cluster: Cluster, placement: Placement) -> Pair | None:
+    report = cluster.loads.reports.get(placement.node)
+    use = report.pods.get(placement.pod.key) if report else None
+    return use if use and any(use) else None
+
+
+def as_measured(cluster: Cluster, placement: Placement) -> Pod:
+    """A pod that is moved takes its real usage along, if that is more than its estimate."""
+    if not (use := measured_use(cluster, placement)):
+        return placement.pod
+    usual = cluster.loads.appetite(placement.pod)
+    return replace(placement.pod, appetite=replace(usual, use=(max(use[0], usual.use[0]), max(use[1], usual.use[1]))))
+
+
+def _thresholds(cluster: Cluster) -> Floats:
+    thresholds = np.full((len(cluster.ledger), 2), np.nan)
+    for profile in reversed(list(cluster.settings.rebalancing.all())):
+        own = [each if each and profile.cool.enabled else np.nan for each in profile.cool.thresholds]
+        thresholds[cluster.attributes.matching((profile.nodes,))] = own
+    return thresholds

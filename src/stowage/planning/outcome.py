@@ -1,0 +1,24 @@
+"""Where a plan leaves each pod. Its steps may place a pod and later move it, or move one twice."""
+
+from msgspec.structs import replace
+
+from stowage.model.plan import Eviction, Plan, ScaleDown
+from stowage.model.pod import Placement
+
+
+def removals_of(plan: Plan) -> list[ScaleDown]:
+    return [*plan.scale_downs, *(removal for each in plan.replacements for removal in each.removals)]
+
+
+def net_effect(plan: Plan) -> tuple[list[Placement], list[Eviction]]:
+    """The last place of each pending pod, and each running pod's way from its node to its last one."""
+    placed = {each.pod.uid: each for each in (*plan.placements, *(move.opening for move in plan.moves)) if each}
+    evicted: dict[str, Eviction] = {}
+    steps = [*(move.evictions for move in plan.moves), *(removal.evictions for removal in removals_of(plan))]
+    for eviction in (each for step in steps for each in step):
+        uid, destination = eviction.victim.pod.uid, eviction.destination
+        if uid in placed and destination:
+            placed[uid] = destination
+        else:
+            evicted[uid] = replace(evicted.get(uid, eviction), destination=destination)
+    return list(placed.values()), list(evicted.values())

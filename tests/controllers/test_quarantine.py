@@ -1,0 +1,57 @@
+"""A fault in planning costs only the pods, or the group, that bring it on."""
+
+import time
+
+import pytest
+
+from stowage.controllers.scaling.quarantine import Quarantine
+from stowage.engine.cluster import Cluster
+from stowage.planning import consolidation
+from stowage.planning.buying.basket import Basket
+from tests.builders import a_config, a_share
+from tests.scaling.world import A10, T4, a_used_node, shares
+
+
+@pytest.fixture
+def plan_with(load):
+    snapshot = load(
+        *shares(9000, 10000, 11000),
+        a_share("odd", 12000),
+        *a_used_node("idle", [], spec={"taints": [{"key": "other", "effect": "NoSchedule"}]}, group="a10"),
+        config=a_config(T4, A10 | {"priority": -1}),
+    )
+
+    def summary(quarantine):
+        plan = quarantine.plan(Cluster.of(snapshot), snapshot.pending, {}, snapshot.fleet).plan
+        held = [pod.name for pod in snapshot.pending if quarantine.holds(pod)]
+        return len(plan.placements), [each.node for each in plan.scale_downs], held
+
+    return summary
+
+
+def fail(monkeypatch, owner, name, when):
+    real = getattr(owner, name)
+
+    def faulty(*arguments, **more):
+        if when(*arguments):
+            raise ZeroDivisionError
+        return real(*arguments, **more)
+
+    monkeypatch.setattr(owner, name, faulty)
+
+
+def test_a_pod_that_breaks_planning_is_left_out_for_a_while(plan_with, monkeypatch):
+    quarantine = Quarantine()
+    with monkeypatch.context() as broken:
+        fail(broken, Basket, "waiting", lambda basket, pods: isinstance(pods, list) and "odd" in {p.name for p in pods})
+        assert plan_with(quarantine) == (3, ["idle"], ["odd"])
+
+    assert plan_with(quarantine) == (3, ["idle"], ["odd"])
+    monkeypatch.setattr(time, "time", lambda: quarantine.next_release + 1)
+    assert plan_with(quarantine) == (4, ["idle"], [])
+
+
+def test_a_node_that_breaks_scale_down_does_not_stop_scale_up(plan_with, monkeypatch):
+    fail(monkeypatch, consolidation, "vacate", lambda cluster, nodes, *_: nodes == ["idle"])
+
+    assert plan_with(Quarantine()) == (4, [], [])
