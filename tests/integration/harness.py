@@ -62,10 +62,11 @@ class Stowage:
 
     def __init__(self, folder: Path, kubeconfig: Path, config_yaml: str, *flags: str, env: dict[str, str]) -> None:
         self.config = folder / "stowage.yaml"
-        self.url = f"http://{LOOPBACK}:{free_ports(1)[0]}"
+        self.url, self.page_url = (f"http://{LOOPBACK}:{port}" for port in free_ports(2))
         self._log = folder / "log"
         self._command = [sys.executable, "-m", "stowage", "run", f"--kubeconfig={kubeconfig}", *flags]
         self._command.append(f"--listen={self.url.removeprefix('http://')}")
+        self._command.append(f"--ui-listen={self.page_url.removeprefix('http://')}")
         self._env = {**os.environ, **env}
         if config_yaml:
             self.config.write_text(config_yaml)

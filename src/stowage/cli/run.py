@@ -28,6 +28,9 @@ def run(
     listen: Annotated[
         str, typer.Option(metavar="HOST:PORT", help="For /metrics, /healthz and /readyz.")
     ] = "127.0.0.1:8080",
+    ui_listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="For the web page, which shows pod names. Empty turns it off.")
+    ] = "127.0.0.1:8081",
     leader_elect: Annotated[bool, typer.Option(help="Turn it off only for a single replica.")] = True,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Log what would be done, and write nothing at all.")
@@ -66,6 +69,7 @@ def run(
         named_components=tuple(dict.fromkeys(name for each in components.split(",") if (name := each.strip()))),
         namespace=namespace,
         listen=parse_address("--listen", listen),
+        ui_listen=parse_address("--ui-listen", ui_listen) if ui_listen else None,
         webhook=WebhookOptions(
             namespace,
             host,
@@ -91,19 +95,6 @@ def parse_address(flag: str, value: str) -> tuple[str, int]:
 
 
 def log_to_stderr() -> None:
-    import structlog
+    from stowage.controllers.logs import log_to
 
-    for_people = sys.stderr.isatty()
-    structlog.configure(
-        processors=[
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper("%H:%M:%S" if for_people else "iso", utc=not for_people),
-            *(
-                [structlog.dev.ConsoleRenderer(sort_keys=False)]
-                if for_people
-                else [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
-            ),
-        ],
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
-        cache_logger_on_first_use=True,
-    )
+    log_to(sys.stderr)

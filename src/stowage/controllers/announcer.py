@@ -77,6 +77,10 @@ class Announcer:
         notice = self._notices.get(uid)
         return f"{notice.message} {notice.postscript}".rstrip() if notice and notice.message else ""
 
+    def gist_for(self, uid: str) -> Hashable:
+        """A frozenset of reasons, or the node that the pod is nominated for."""
+        return self._notices[uid].gist
+
     def node_event(self, node: str, reason: str, note: str, *, warning: bool = False) -> None:
         # kubectl looks for a node's events under its name in place of its UID.
         regarding = {"kind": "Node", "name": node, "uid": node}

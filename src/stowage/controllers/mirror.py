@@ -66,7 +66,7 @@ class Mirror:
         self.node_touched: Signal[str] = Signal()
         self.changed: Signal[Change] = Signal()
 
-        self.reader = PodReader(config.hami, as_hami=config.scheduler.policy == "hami")
+        self.reader = PodReader(config.hami, as_hami=config.scheduler.policy == "hami", estimation=config.estimation)
         self._uids: dict[str, str] = {}
         self._names: dict[str, str] = {}
         self._node_uids: dict[str, str] = {}

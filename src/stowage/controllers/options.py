@@ -3,11 +3,20 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from stowage.controllers.webhook import WebhookOptions
 from stowage.formats.config import Config
 from stowage.model.errors import InputError
+from stowage.model.rebalancing import Rebalancing
 
-COMPONENTS = SCHEDULER, AUTOSCALER, WEBHOOK, COLOCATION = "scheduler", "autoscaler", "webhook", "colocation"
+COMPONENTS = "scheduler", "autoscaler", "capacity", "webhook", "rebalancer", "colocation"
+SCHEDULER, AUTOSCALER, CAPACITY, WEBHOOK, REBALANCER, COLOCATION = COMPONENTS
+
+
+def default_components(config: Config) -> tuple[str, ...]:
+    called_for = {SCHEDULER: True, AUTOSCALER: config.cloud.provider, REBALANCER: config.rebalancer.enabled}
+    return tuple(name for name, wanted in called_for.items() if wanted)
 
 
 @dataclass(frozen=True)
@@ -19,12 +28,17 @@ class RunOptions:
     named_components: tuple[str, ...]
     namespace: str
     listen: tuple[str, int]
+    ui_listen: tuple[str, int] | None
     webhook: WebhookOptions
     leader_elect: bool
     dry_run: bool
 
     def components(self, config: Config) -> tuple[str, ...]:
-        return self.named_components or ((SCHEDULER, AUTOSCALER) if config.cloud.provider else (SCHEDULER,))
+        return self.named_components or default_components(config)
+
+    def in_force(self, config: Config) -> Config:
+        """With nobody to make them, plans must not count on moves, or their pods would get no node either."""
+        return config if REBALANCER in self.components(config) else replace(config, rebalancer=Rebalancing())
 
     def check(self, config: Config) -> None:
         components = self.components(config)
@@ -36,6 +50,11 @@ class RunOptions:
             raise InputError(
                 f"{self.config}: scheduler.policy is hami, which only predicts HAMi's own scheduler.",
                 "run with --components autoscaler beside it, or choose another policy.",
+            )
+        if REBALANCER in components and SCHEDULER not in components:
+            raise InputError(
+                "--components: the rebalancer needs the scheduler, which keeps the room for the pods that it moves.",
+                "add scheduler to --components.",
             )
         if AUTOSCALER in components and not config.cloud.provider:
             raise InputError("--components: the autoscaler needs a cloud.", "set cloud.provider in the --config file.")

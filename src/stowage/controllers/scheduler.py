@@ -137,7 +137,8 @@ class Scheduler:
         while next_up := self._queue.pop():
             pod, was_resting = next_up
             try:
-                self._try(pod, was_resting)
+                with metrics.SCHEDULE_SECONDS.time():
+                    self._try(pod, was_resting)
             except Exception:  # After a restart the same pod would be there to end the process again.
                 log.exception("a pod could not be scheduled", pod=pod.key)
                 self._queue.admitted(pod)

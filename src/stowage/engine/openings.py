@@ -81,6 +81,8 @@ class _Survey:
         curable = np.isin(refusals, _CURABLE)
         if any(quota.common for quota in accounts.lineage(accounts.name_of(self._pod))):
             curable &= refusals != Reason.ELASTIC_QUOTA_EXCEEDED  # Its pods have nothing to do with each other.
+        if (busy := refusals == Reason.NODE_OVERLOADED).any():  # Any pod adds to the load.
+            curable, refusals = curable & ~busy, refusals * ~(busy & self._with_lesser())
         return np.equal(refusals, 0) | (curable & self._with_lesser_rival() if curable.any() else curable)
 
     def ranked(self, nodes: Mask, allowed: Mask, budgets_broken: int, gangs_broken: int) -> Iterator[tuple[Harm, str]]:
@@ -100,6 +102,9 @@ class _Survey:
         amounts = [1 if resource == PODS else each.amount(resource) for each in self._cluster.evictables.demands]
         held: Floats = np.array(amounts, np.float64)[self._entries.demand] * self._entries.first
         return held
+
+    def _with_lesser(self) -> Mask:
+        return np.bincount(self._entries.row[self.lesser], minlength=len(self._ledger)) > 0
 
     def _with_lesser_rival(self) -> Mask:
         """The nodes with a less important pod that a rule about neighbours might object to."""

@@ -36,7 +36,7 @@ class SnapshotBuilder:
         self.warnings: list[str] = []
         self.state = state.State()
         self.config = self._config = config
-        self._reader = PodReader(config.hami, as_hami=config.scheduler.policy == "hami")
+        self._reader = PodReader(config.hami, as_hami=config.scheduler.policy == "hami", estimation=config.estimation)
         self._background = Background()
         self._nodes: dict[str, tuple[str, NodeRecord]] = {}
         self._pods: dict[str, PodRecord] = {}

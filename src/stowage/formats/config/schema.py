@@ -11,7 +11,7 @@ from stowage.model.rebalancing import Rebalancing
 from stowage.model.selectors import Taint
 from stowage.model.settings import Settings, Weights
 from stowage.model.topology import Topology
-from stowage.model.usage import Leaning, LoadPolicy
+from stowage.model.usage import Estimation, Leaning, LoadPolicy
 from stowage.model.value import Value
 
 PolicyName = Literal["compact", "binpack", "spread", "hami"]
@@ -130,6 +130,10 @@ class Config(Value, frozen=True):
     cloud: CloudConfig = CloudConfig()
     hami: HamiConfig = HamiConfig()
     node_groups: tuple[GroupConfig, ...] = ()
+
+    @property
+    def estimation(self) -> Estimation | None:
+        return self.scheduler.load.estimation if self.reads_usage else None
 
     @property
     def reads_usage(self) -> bool:
