@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from stowage.formats.extras import install_command
 from stowage.model.errors import StowageError
 
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl")
@@ -26,7 +27,7 @@ def require_extra(module: str) -> None:
     if find_spec(module) is None:
         raise StowageError(
             f"the sandbox needs Stowage's `sandbox` extra, but {module} is not installed.",
-            "in a checkout of Stowage, run: python -m pip install '.[sandbox]'",
+            f"run `{install_command('sandbox')}`.",
         )
 
 
