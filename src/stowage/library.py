@@ -52,7 +52,7 @@ def load(
         builder.add(each.kind, each.api_version, each.json, each.where)
         shelf.offer(each.kind, each.api_version, each.json)
     builder.warnings += warnings
-    return Stocktaking.of(builder.build(pools, now), builder._config, shelf)
+    return Stocktaking.of(builder.build(pools, now), builder.config, shelf)
 
 
 def plan(snapshot: Snapshot) -> Plan:

@@ -7,15 +7,18 @@ import numpy as np
 from msgspec.structs import replace
 
 from stowage.engine import fit, kernel
+from stowage.engine.allotment import intricate
 from stowage.engine.cluster import Cluster
+from stowage.engine.cutting import slots_taken
 from stowage.engine.layout import Ask, Integers, Mask, Records
 from stowage.engine.rules import NEIGHBOUR_RULES
 from stowage.engine.rules.host_ports import HostPorts
 from stowage.engine.rules.pod_affinity import PodAffinity
 from stowage.engine.rules.topology_spread import TopologySpread
 from stowage.engine.rules.volumes import Volumes
+from stowage.engine.tenancy import grant_of
 from stowage.model.pod import Pod
-from stowage.model.shape import CardWishes, Demand, DeviceRequest, PeerTerm
+from stowage.model.shape import Demand, PeerTerm
 
 _UNLIMITED = np.iinfo(np.int64).max
 # The rules whose answer for later copies is worked out here. If any other concerns a pod, it has to be asked each time.
@@ -51,16 +54,12 @@ def copies(cluster: Cluster, pod: Pod, among: Mask) -> Integers:
         counts = np.minimum(counts, 1)
     for term in _on_itself(cluster, pod):
         counts = np.where(cluster.attributes.label(term.topology_key).codes > 0, np.minimum(counts, 1), counts)
-    if not demand.devices:
-        return counts
-    if _is_plain(demand):
-        by_card = _by_card(cluster, demand)
-        count = demand.devices[0].count
+    joint = (counts > 0) & _needs_search(cluster, demand)
+    if demand.devices and _is_plain(demand):
+        by_card, count = _by_card(cluster, demand), demand.devices[0].count
         # Which cards a copy takes matters only if it takes several, and some have room for more than one.
-        joint = (by_card.max(axis=1) > 1) & (count > 1) & (counts > 0)
+        joint |= (counts > 0) & (by_card.max(axis=1) > 1) & (count > 1)
         counts = np.where(joint, counts, np.minimum(counts, by_card.sum(axis=1) // count))
-    else:
-        joint = counts > 0
     for rows in _alike(cluster, demand, joint):
         counts[rows] = np.minimum(counts[rows], _filled(cluster, pod, rows[0]))
     return counts
@@ -88,14 +87,19 @@ def _one_node_each(cluster: Cluster, key: str) -> bool:
     return bool(np.bincount(cluster.attributes.label(key).codes)[1:].max(initial=0) <= 1)
 
 
+def _needs_search(cluster: Cluster, demand: Demand) -> Mask:
+    """The nodes on which free amounts do not say how many copies fit."""
+    if demand.locality or (demand.devices and not _is_plain(demand)):
+        return np.ones(len(cluster.ledger), np.bool_)
+    wired = cluster.attributes.column("has topology", lambda node: node.topology is not None or None).codes > 0
+    return np.asarray(intricate(cluster) & (wired | ((cluster.ledger.nodes["cut"] > 0) & bool(demand.devices))))
+
+
 def _is_plain(demand: Demand) -> bool:
-    """Whether it is one request that the kernel judges exactly. Whatever is not named here may need a search."""
+    """Whether it is one request, which any cards that have the room will serve."""
     request, wishes = demand.devices[0], demand.wishes
-    amounts = request.count, request.memory_mib, request.memory_percent, request.cores
-    plain = DeviceRequest(request.container, request.vendor, *amounts, request.transient, request.resource)
-    simple = CardWishes(wishes.models, wishes.not_models, modes=wishes.modes, alone=wishes.alone)
-    simple = replace(simple, order=wishes.order, load_weights=wishes.load_weights, by_numa=wishes.by_numa)
-    return demand == Demand(demand.resources, (plain,), simple, demand.policy)
+    named = wishes.ids or wishes.not_ids
+    return len(demand.devices) == 1 and request.module == 1 and not (named or wishes.same_numa or demand.locality)
 
 
 def _by_resources(cluster: Cluster, demand: Demand) -> Integers:
@@ -117,8 +121,9 @@ def _fitting(cluster: Cluster, ask: Ask) -> Mask:
 def _by_card(cluster: Cluster, demand: Demand) -> Integers:
     """The kernel says whether the first copy fits. Each further one needs as much again."""
     request, cards = demand.devices[0], cluster.ledger.cards
-    memory = request.memory_mib + cards["memory"] * request.memory_percent // 100
-    most = np.minimum(_times(cards, "memory", memory), _times(cards, "cores", np.full_like(memory, request.cores)))
+    grants = [grant_of(request, kind) for kind in cluster.ledger.kinds]
+    memory, cores = np.array([(each.memory_mib, each.cores) for each in grants] or [(0, 0)], np.int64).T
+    most = np.minimum(_times(cards, "memory", memory[cards["kind"]]), _times(cards, "cores", cores[cards["kind"]]))
     most = np.minimum(most, 1 if demand.wishes.alone else cards["shares"] - cards["tenants"])
     return np.where(_fitting(cluster, cluster.surveys.translator.needs(demand).largest), most, 0)
 
@@ -129,13 +134,16 @@ def _times(cards: Records, part: str, asked: Integers) -> Integers:
 
 def _alike(cluster: Cluster, demand: Demand, nodes: Mask) -> Iterable[list[int]]:
     """The rows of nodes that are the same in all that the allocator reads."""
-    ledger, kinds = cluster.ledger, defaultdict(list)
+    ledger, wanted_by = cluster.ledger, cluster.surveys.outlook().masks
+    kinds: defaultdict[Hashable, list[int]] = defaultdict(list)
     for row in np.flatnonzero(nodes).tolist():
         node = ledger[row]
-        wiring = tuple((card.numa, demand.wishes.accepts_id(card.id)) for card in node.devices)
-        links = node.name if any(card.links for card in node.devices) else ""
-        wanted_by = cluster.surveys.outlook().masks[:, row].tobytes()
-        kinds[ledger.cards[row].tobytes(), ledger.free[row].tobytes(), wiring, links, wanted_by].append(row)
+        wiring = tuple((card.numa, card.index, demand.wishes.accepts_id(card.id)) for card in node.devices)
+        # What is taken of a topology is not in the ledger, and links are between particular cards.
+        is_unique = node.topology is not None or any(card.links for card in node.devices)
+        slots = slots_taken(node.devices, cluster.tenants(node.name)) if ledger.is_cut(row) else ()
+        amounts = ledger.cards[row].tobytes(), ledger.free[row].tobytes(), wanted_by[:, row].tobytes()
+        kinds[node.name if is_unique else (amounts, wiring, slots)].append(row)
     return kinds.values()
 
 

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import cache
 from typing import Any, NamedTuple
 
 from stowage.formats.queues import VOLCANO_GROUP, volcano
@@ -57,7 +58,7 @@ class Volcano(CapacitySource):
         self._placed = _by_group(each.pod for each in snapshot.running)
         self._waiting = _by_group(snapshot.pending)
         self._loads = self._sum_loads()
-        self._rooms: dict[str, tuple[int, str] | None] = {}
+        self._room = cache(self._least_room)
 
     def admit(self, probe: Probe) -> Admission:
         if why := self._why_closed():
@@ -65,7 +66,8 @@ class Volcano(CapacitySource):
         charges = {**probe.requests, PODS: 1}
         if not self._by_weight:
             charges |= volcano.device_charges(probe.devices, probe.device_amounts)
-        rooms = ((amount, self._room(resource)) for resource, amount in charges.items() if amount)
+        of_nodes = dict(probe.pod.shape.demand.resources)
+        rooms = ((amount, self._room(name, name in of_nodes)) for name, amount in charges.items() if amount)
         return tightest(Admission(max(room[0], 0) // amount, room[1]) for amount, room in rooms if room)
 
     def promised(self) -> Iterator[tuple[Mapping[str, Any], int]]:
@@ -120,18 +122,16 @@ class Volcano(CapacitySource):
                 loads[name].allocated |= amounts
         return {name: load for name, load in loads.items() if name in self._queues}
 
-    def _room(self, resource: str) -> tuple[int, str] | None:
-        if resource not in self._rooms:
-            self._rooms[resource] = min(
-                self._tree_rooms(resource) if self._is_tree else self._flat_rooms(resource), default=None
-            )
-        return self._rooms[resource]
+    def _least_room(self, resource: str, is_of_nodes: bool) -> tuple[int, str] | None:
+        """Devices that are claimed, and some parts of a card, are not resources of nodes and so are not shared out."""
+        rooms = self._tree_rooms(resource) if self._is_tree else self._flat_rooms(resource, is_of_nodes)
+        return min(rooms, default=None)
 
-    def _flat_rooms(self, resource: str) -> Iterator[tuple[int, str]]:
+    def _flat_rooms(self, resource: str, is_of_nodes: bool) -> Iterator[tuple[int, str]]:
         name, taken = self._name, self._taken(self._name, resource)
         if (capability := self._queues[name].capability.get(resource)) is not None:
             yield capability - taken, f"Queue {name} has a capability of {resource}."
-        if volcano.is_device_class(resource):
+        if not (self._total[resource] or is_of_nodes):
             return
         spare = max(self._total[resource] - sum(each[resource] for each in self._guarantees.values()), 0)
 
@@ -200,7 +200,4 @@ def _by_group(pods: Iterable[Pod]) -> defaultdict[str, list[Pod]]:
 
 
 def _requests(pods: list[Pod]) -> Counter[str]:
-    total = Counter({PODS: len(pods)})
-    for pod in pods:
-        total.update(dict(pod.shape.demand.resources))
-    return total
+    return sum(map(volcano.requests_of, pods), Counter())

@@ -23,7 +23,7 @@ def as_published(node: Node) -> list[Published]:
     """A node's cards as their vendor's driver would publish them, as far as that is known."""
     published = []
     for card in node.devices:
-        vendor = card.vendor.partition(" ")[0]
+        vendor = "NVIDIA" if card.vendor == "Volcano" else card.whole_as or card.vendor
         driver = _DRIVERS.get(vendor.upper(), vendor.lower())
         # HAMi's plugin puts the vendor before the name that the driver gives.
         model, memory = card.model.removeprefix(f"{vendor}-"), f"{driver}/memory"

@@ -6,7 +6,9 @@ from typing import Literal
 
 from stowage.formats.objects.wire import Named, Strings, Wire
 from stowage.formats.queues.amounts import amounts_of
-from stowage.model.node import CPU, MEMORY
+from stowage.formats.vendors.volcano import Volcano
+from stowage.model.node import CPU, MEMORY, PODS
+from stowage.model.pod import Pod
 
 KINDS = QUEUES, POD_GROUPS = "Queue.scheduling.volcano.sh", "PodGroup.scheduling.volcano.sh"
 ROOT = "root"
@@ -70,13 +72,19 @@ class PodGroup(Named, frozen=True):
         )
 
 
-def is_device_class(resource: str) -> bool:
-    return _DEVICE_CLASS in resource
-
-
 def device_charges(devices: Mapping[str, int], amounts: Mapping[str, Mapping[str, int]]) -> dict[str, int]:
     """Under the names by which a queue's capability limits claims."""
     charges = {f"{_DEVICE_CLASS}{name}": count for name, count in devices.items()}
     for name, own in amounts.items():
         charges |= {f"{capacity}.{_DEVICE_CLASS}{name}": amount for capacity, amount in own.items()}
     return charges
+
+
+def requests_of(pod: Pod) -> Counter[str]:
+    """As Volcano's gates add them up: what is asked of each card counts once, however many cards there are."""
+    requests = Counter({PODS: 1, **dict(pod.shape.demand.resources)})
+    names = Volcano.usual_names
+    for each in pod.shape.demand.devices:
+        if each.vendor == Volcano.name and not each.transient:
+            requests.update({names.resource_memory_name: each.memory_mib, names.resource_core_name: each.cores})
+    return requests

@@ -37,15 +37,13 @@ def count(cluster: Cluster, stock: DeviceStock, variants: Variants, among: Mask)
     return counts
 
 
-def count_by_part(
-    cluster: Cluster, stock: DeviceStock, variants: Variants, parts: Sequence[Integers]
-) -> tuple[int, list[int]]:
-    """On all nodes, and on each list of rows by itself."""
+def count_by_part(cluster: Cluster, stock: DeviceStock, variants: Variants, parts: Sequence[Integers]) -> list[int]:
+    """On all nodes, and then on each list of rows by itself."""
     counts = count(cluster, stock, variants, everywhere(cluster))
     total = int(counts.sum())
     if not total or len(parts) == 1 or adds_up(cluster, stock, variants):
-        return total, [int(counts[rows].sum()) for rows in parts]
-    return total, [int(count(cluster, stock, variants, only(cluster, rows)).sum()) for rows in parts]
+        return [total, *(int(counts[rows].sum()) for rows in parts)]
+    return [total, *(int(count(cluster, stock, variants, only(cluster, rows)).sum()) for rows in parts)]
 
 
 def set_aside(cluster: Cluster, stock: DeviceStock, variants: Variants, pods: int, first: int = 0) -> int:

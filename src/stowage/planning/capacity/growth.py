@@ -50,24 +50,21 @@ class Growth:
                     break
                 placed += more
 
-    def counts(self, variants: Variants, now: tuple[int, Sequence[int]]) -> list[int | None]:
-        """For the cluster and then each pool, given today's counts. None where growing would add nothing."""
+    def counts(self, variants: Variants, today: Sequence[int]) -> list[int | None]:
+        """For the cluster and then each pool, as `today` is. None where growing would add nothing."""
         yields = self._yields(variants)
         wanted = self._by_preference(yields)
-        scopes = [(now[0], None, wanted)] + [
-            (today, pool, [group for group in wanted if group in pool.groups])
-            for today, pool in zip(now[1], self._pools, strict=True)
-        ]
-        totals: list[int | None] = []
-        for today, pool, groups in scopes:
-            later = self._count(variants, today, pool, self._nodes_to_add(groups), yields)
-            totals.append(later if later > today else None)
-        return totals
+        grown: list[int | None] = []
+        for now, pool in zip(today, (None, *self._pools), strict=True):
+            added = self._nodes_to_add(group for group in wanted if pool is None or pool.has(group))
+            later = self._count(variants, now, pool, added, yields)
+            grown.append(later if later > now else None)
+        return grown
 
     def whole_nodes(self, pool: NodePool) -> int:
         """How many more nodes a pool could get, with those that are starting."""
         idle = (row for row in self._arriving(pool) if not self._cluster.ledger.nodes["occupants"][row])
-        groups = [group for group in self._groups if group in pool.groups]
+        groups = [group for group in self._groups if pool.has(group)]
         return sum(1 for _ in idle) + sum(self._nodes_to_add(groups).values())
 
     def _count(

@@ -27,6 +27,9 @@ class NodePool(NamedTuple):
     # The groups whose new nodes would join it.
     groups: tuple[NodeGroup, ...]
 
+    def has(self, group: NodeGroup) -> bool:
+        return any(each.name == group.name for each in self.groups)
+
 
 class Amounts(Value, frozen=True):
     total: int

@@ -27,19 +27,21 @@ def gpu_pools(taker: Stocktaker, source: str, queue: str) -> dict[str, Any]:
     charged = [
         each.node for each in taker.snapshot.running if modelplane.costs_a_node(each.pod) and not each.pod.terminating
     ]
-    with taker.standing(source, queue) as standing:
+    asked = Asked(taker.snapshot, source, queue)
+    with cluster.trial():
+        standing = taker.standing(asked)
         summaries = summarise(cluster, taker.pools, standing.stock)
-        growth = taker.growth(standing)
+        growth = standing.growth()
         for pool, summary in zip(taker.pools, summaries, strict=True):
             described = devices.describe(taker.typical[pool.name], taker.stock, taker.reader.claims)
             if described and described[0].name == "gpu":
                 names = {cluster.ledger[row].name for row in pool.rows.tolist()}
                 further = summary.unclaimed + growth.whole_nodes(pool)
-                allowed = _admitted(taker, standing.asked, pool, described[0], queue)
+                allowed = _admitted(taker, asked, pool, described[0], queue)
                 nodes = sum(node in names for node in charged) + (further if allowed is None else min(further, allowed))
                 pools.append({"name": pool.name, "nodes": nodes, "devices": msgspec.to_builtins(described)})
-    if standing.asked.problem:
-        raise ClusterError(f"the source {source} is unavailable: {standing.asked.problem}")
+    if asked.problem:
+        raise ClusterError(f"the source {source} is unavailable: {asked.problem}")
     if unread := [
         gap.why for kind in (dra.SLICES, dra.CLAIMS) if (gap := taker.snapshot.shelf.gaps.get(kind)) and not gap.absent
     ]:

@@ -1,0 +1,71 @@
+"""The cluster once room has been set aside for the work that queues have admitted, and the counts on it."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from stowage.engine import fit
+from stowage.engine.cluster import Cluster
+from stowage.engine.diagnosis import diagnose
+from stowage.engine.dra import DeviceStock
+from stowage.model.probe import Variants
+from stowage.model.snapshot import Fleet
+from stowage.planning.capacity.counting import count_by_part, set_aside
+from stowage.planning.capacity.growth import Growth
+from stowage.planning.capacity.pools import NodePool
+from stowage.planning.pipeline import buys_nothing
+
+
+class Tally(NamedTuple):
+    """Copies of one pod: in the whole cluster, and then in each pool."""
+
+    today: list[int]
+    grown: list[int | None]
+    # Why none fits today, if none does.
+    why_none: str
+
+
+class Standing:
+    """It changes the cluster, so use it within a trial."""
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        stock: DeviceStock,
+        fleet: Fleet,
+        pools: Sequence[NodePool],
+        admitted: Iterable[tuple[Variants, int]],
+    ) -> None:
+        self.stock = stock.fork()
+        self._cluster, self._fleet, self._pools = cluster, fleet, pools
+        self._homeless = []
+        for variants, pods in admitted:
+            if (held := set_aside(cluster, self.stock, variants, pods)) < pods:
+                self._homeless.append((variants, pods - held, held))
+
+    def growth(self) -> Growth:
+        """From now on the cluster has nodes in service that it does not have today."""
+        growth = Growth(self._cluster, self.stock, self._fleet, self._pools)
+        for work in self._homeless:
+            growth.make_room(*work)
+        return growth
+
+    def tally(self, probes: Sequence[Variants]) -> list[Tally]:
+        rows = [pool.rows for pool in self._pools]
+        tallies = []
+        for variants in probes:
+            today = count_by_part(self._cluster, self.stock, variants, rows)
+            tallies.append(Tally(today, [None] * len(today), "" if today[0] else self._why_none(variants)))
+        if probes and self._fleet.groups:
+            with self._cluster.trial():
+                growth = self.growth()
+                for variants, tally in zip(probes, tallies, strict=True):
+                    if not buys_nothing(variants[0].pod):
+                        tally.grown[:] = growth.counts(variants, tally.today)
+        return tallies
+
+    def _why_none(self, variants: Variants) -> str:
+        for variant in variants:
+            if variant.claims and fit.choose(self._cluster, variant.pod):
+                classes = {request[0].device_class for claim in variant.claims for request in claim.requests}
+                return f"No node with room has enough free devices of class {', '.join(sorted(classes))}."
+        return diagnose(self._cluster, variants[0].pod).message

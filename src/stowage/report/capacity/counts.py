@@ -1,0 +1,42 @@
+"""Cap what the nodes would take by what a queue would admit, and say which of the two binds."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from stowage.planning.capacity.standing import Tally
+from stowage.queues.source import Admission
+from stowage.report.capacity.document import FitCount, Limit
+
+# A quota of more pods than this is as good as none, and would not fit in the integers of every reader.
+_MOST_PODS = (1 << 31) - 1
+
+
+def fit_counts(
+    shape: str, tally: Tally, admitted: Sequence[Admission] | None, notes: Sequence[str], *, certain: bool
+) -> list[FitCount]:
+    """For the cluster, and then for each pool. `admitted` is None if the source could not say."""
+    scopes = list(zip(tally.today, tally.grown, strict=True))
+    if admitted is None:
+        whole, *parts = (FitCount(shape, now, later, None, None, None, "Unknown", "") for now, later in scopes)
+    else:
+        # What a share costs depends on the card, so one pool may be allowed more than the worst card would suggest.
+        useful = (each for each, scope in zip(admitted, scopes, strict=True) if any(scope) and each.pods is not None)
+        best = admitted[0] if admitted[0].pods is None else max([admitted[0], *useful], key=lambda each: each.pods or 0)
+        capped = zip(scopes, (best, *admitted[1:]), strict=True)
+        whole, *parts = (_capped(shape, *scope, each, certain=certain) for scope, each in capped)
+    sentences = [whole.message, tally.why_none, *notes]
+    within = sum(each.available or 0 for each in parts)
+    if within < min(whole.available or 0, sum(tally.today[1:])):
+        sentences.append(f"Quota and room are in different pools, so only {within} of these would find a node.")
+    return [replace(whole, message=" ".join(filter(None, sentences))), *parts]
+
+
+def _capped(shape: str, now: int, later: int | None, admitted: Admission, *, certain: bool) -> FitCount:
+    by_nodes: Limit = "Nodes" if certain else "Unknown"
+    if admitted.pods is None:
+        return FitCount(shape, now, later, None, now, later, by_nodes, "")
+    quota = min(admitted.pods, _MOST_PODS)
+    why = admitted.why if quota <= (later or now) else ""
+    limit: Limit = "Quota" if quota <= now else by_nodes
+    return FitCount(shape, now, later, quota, min(now, quota), later and min(later, quota), limit, why)

@@ -1,0 +1,31 @@
+"""To the ledger, a card that KAI shares is simply taken. These show what is left of it instead."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from stowage.engine.cluster import Cluster
+from stowage.formats.vendors import kai
+from stowage.model.snapshot import Fleet, Snapshot
+
+
+def nodes_with_fractions(snapshot: Snapshot) -> list[str]:
+    return sorted({each.node for each in snapshot.running if each.pod.queueing and kai.asks_for_fraction(each.pod)})
+
+
+def share_out(cluster: Cluster, names: Iterable[str]) -> None:
+    for name in [name for name in names if name in cluster.nodes]:
+        tenants = cluster.tenants(name)
+        node, placements = kai.shared_out(cluster.nodes[name], [each.placement for each in tenants])
+        if node is not cluster.nodes[name]:
+            cluster.set_node(node)
+            for tenancy, placement in zip(tenants, placements, strict=True):
+                if tenancy.hold:
+                    cluster.hold(replace(tenancy.hold, placement=placement))
+                else:
+                    cluster.add(placement)
+
+
+def shared_out(fleet: Fleet) -> Fleet:
+    groups = (replace(each, template=each.template and kai.shared_out(each.template, ())[0]) for each in fleet.groups)
+    return replace(fleet, groups=tuple(groups))
