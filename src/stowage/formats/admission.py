@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from stowage.formats import hami
 from stowage.formats.config import Config, HamiConfig
 from stowage.formats.nvidia import pods as nvidia
-from stowage.formats.nvidia.nodes import REGISTER
 from stowage.formats.objects import wire
 from stowage.formats.quantity import parse_quantity
+from stowage.formats.vendors.base import Started
+from stowage.formats.vendors.registry import vendors_of
 from stowage.model.shape import DeviceRequest
 from stowage.model.value import Value
 
@@ -60,6 +61,10 @@ class _Spec(wire.Wire, frozen=True):
     scheduler_name: str = ""
     runtime_class_name: str | None = None
 
+    def started(self) -> Started:
+        inits = [(each, each.restart_policy != "Always") for each in self.init_containers]
+        return [*inits, *((each, False) for each in self.containers)]
+
     def by_path(self) -> dict[str, _Container]:
         lists = {"initContainers": self.init_containers, "containers": self.containers}
         return {f"/spec/{field}/{index}": each for field in lists for index, each in enumerate(lists[field])}
@@ -71,9 +76,8 @@ class _Pod(wire.Named, frozen=True):
 
 def node_to_consult(pod_json: wire.Json, config: Config) -> str:
     """The node that `admit` must see. Only a pod that wants cards and names its own node has one."""
-    spec = wire.decode(pod_json, _Pod).spec
-    wants_cards = any(config.hami.resource_count_name in each.amounts for each in spec.by_path().values())
-    return spec.node_name if wants_cards else ""
+    pod = wire.decode(pod_json, _Pod)
+    return pod.spec.node_name if vendors_of(config.hami).wants(pod.spec.started(), pod.metadata)[0] else ""
 
 
 def admit(pod_json: wire.Json, config: Config, node: wire.Node | None = None) -> Admitted | Refused:
@@ -92,26 +96,31 @@ def _patch(pod: _Pod, config: Config, node: wire.Node | None) -> Iterator[Operat
     """Raises ValueError if the pod can never work."""
     spec, names, containers = pod.spec, config.hami, pod.spec.by_path()
     requests = {path: _request(container, names) for path, container in containers.items()}
-    wants_cards = any(requests.values())
+    asked, wants = vendors_of(names).wants(spec.started(), pod.metadata)
+    vendor = next((each for each in asked if not each.bound_by), None)
+    if vendor and wants.problem:
+        raise ValueError(wants.problem)
     # No node advertises these, so kube-scheduler could not place the pod even if it wanted no card.
-    names_shares = any(name in each.amounts for each in containers.values() for name in nvidia.share_resources(names))
-    if wants_cards:
-        nvidia.wishes_of(pod.metadata.annotations)
-    if wants_cards and spec.node_name:
-        if names_shares or node is None or REGISTER in node.metadata.annotations:
+    shares = vendor.per_card if vendor else nvidia.share_resources(names)
+    names_shares = any(name in each.amounts for each in containers.values() for name in shares)
+    if vendor and spec.node_name:
+        if names_shares or node is None or not vendor.picks_cards(node):
             raise ValueError(
                 "a pod that sets nodeName skips the scheduler, so nothing would choose its cards; "
                 f"write nodeSelector: {{kubernetes.io/hostname: {spec.node_name}}} instead"
             )
         return  # The plain device plugin chooses whole cards by itself.
     for path, container in containers.items():
-        if request := requests[path]:
-            yield from _add_resources(path, container, _default_resources(container, request, names))
-        yield from _set_variables(path, container, _variables(container, request, names))
-    if wants_cards and names.runtime_class_name and spec.runtime_class_name is None:
-        yield Operation("add", "/spec/runtimeClassName", names.runtime_class_name)
+        if vendor and (request := vendor.request(container, pod.metadata.annotations)):
+            limits = vendor.limits(container, request).items()
+            yield from _add_resources(
+                path, container, dict(each for each in limits if each not in container.amounts.items())
+            )
+        yield from _set_variables(path, container, _variables(container, requests[path], names))
+    if vendor and vendor.runtime_class and spec.runtime_class_name is None:
+        yield Operation("add", "/spec/runtimeClassName", vendor.runtime_class)
     scheduler = _scheduler(spec.scheduler_name, config.scheduler.names)
-    if (wants_cards or names_shares) and scheduler != spec.scheduler_name:
+    if (vendor or names_shares) and scheduler != spec.scheduler_name:
         yield Operation("add", "/spec/schedulerName", scheduler)
 
 
@@ -136,14 +145,6 @@ def _request(container: _Container, names: HamiConfig) -> DeviceRequest | None:
             "of one; remove privileged, or ask for whole cards"
         )
     return request
-
-
-def _default_resources(container: _Container, request: DeviceRequest, names: HamiConfig) -> wire.Strings:
-    # Without a count the kubelet never calls the device plugin.
-    defaults = {names.resource_count_name: str(request.count)}
-    if request.cores == 100:
-        defaults[names.resource_core_name] = "100"
-    return {name: amount for name, amount in defaults.items() if name not in container.amounts}
 
 
 def _variables(container: _Container, request: DeviceRequest | None, names: HamiConfig) -> wire.Strings:
