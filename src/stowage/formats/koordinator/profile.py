@@ -127,8 +127,8 @@ def _edit(pod: Json, profiles: Sequence[Profile], seed: str, classes: Mapping[st
 def _edit_metadata(metadata: Json, spec: ProfileSpec, *, first_time: bool) -> None:
     labels = _copied((metadata.get("labels") or {}) | spec.labels, spec.label_keys_mapping)
     for key, suffix in spec.label_suffixes.items():
-        # A copy of a pod comes with the suffixes of the original.
-        if key in labels and (first_time or not labels[key].endswith(suffix)):
+        # A copy of a pod comes with the suffixes of the original, unless the label has just been set afresh.
+        if key in labels and (first_time or suffix not in labels[key]):
             labels[key] += suffix
     if spec.qos_class:
         labels[QOS_LABEL] = spec.qos_class

@@ -1,0 +1,90 @@
+"""What the node agent costs, on a full node with every policy on."""
+
+import asyncio
+import json
+import time
+from contextlib import ExitStack
+from importlib.resources import files
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import aiohttp
+import yaml
+
+from benchmarks.cluster import PODS, Json, each, until
+from benchmarks.measure import cpu_seconds, resident_mib, verdict
+from stowage.kube import paths
+from stowage.kube.api import Api
+from stowage.sandbox.control_plane import ControlPlane
+from stowage.sandbox.daemon import LOOPBACK, free_ports
+from tests.agent.machine import Machine, a_batch_pod, a_service, agent_process, own_cgroups, slo_data, started
+from tests.builders import a_container
+
+SERVICES, JOBS = 80, 30
+# Long enough for a report, and for several of every slower cycle.
+SECONDS, SCRAPE_SECONDS = 90, 15
+SETTINGS = slo_data(
+    colocation={"enable": True},
+    thresholds={"enable": True, "cpuEvictThresholdPercent": 90},
+    burst={"policy": "auto"},
+    qos={"lsClass": {"memoryQOS": {"enable": True, "minLimitPercent": 50}}},
+)
+
+
+async def footprint() -> None:
+    with TemporaryDirectory() as name, ExitStack() as stack:
+        folder = Path(name)
+        try:
+            stack.enter_context(own_cgroups(folder / "real"))
+            machine = Machine(folder / "real", unified=False, cpus=96, real=True)
+        except OSError as error:
+            print(f"Cgroups are simulated with folders, which are cheaper to read: {error}")
+            machine = Machine(folder / "simulated", cpus=96)
+        (folder / "plane").mkdir()
+        plane = ControlPlane(folder / "plane")
+        async with plane, Api(plane.kubeconfig) as api:
+            await _fill(api, machine)
+            (port,), log = free_ports(1), folder / "log"
+            with agent_process(machine, plane.kubeconfig, log, port, "--evict") as agent:
+                await until(lambda: agent.poll() is not None or '"running"' in log.read_text())
+                await asyncio.sleep(3)
+                began, before = time.monotonic(), cpu_seconds(agent.pid)
+                await _keep_busy(machine, port)
+                share = (cpu_seconds(agent.pid) - before) / (time.monotonic() - began)
+                peak = resident_mib(agent.pid)
+            metric = json.loads(await api.get("/apis/slo.koordinator.sh/v1alpha1/nodemetrics/n"))
+    print(f"Pods reported, of two containers each: {len(metric['status']['podsMetric'])}")
+    verdict("Percent of a core", 100 * share, at_most=2)
+    verdict("Peak MiB", peak, at_most=100)
+
+
+async def _fill(api: Api, machine: Machine) -> None:
+    for plural in ("nodemetrics", "devices", "noderesourcetopologies"):
+        definition = yaml.safe_load((files("stowage") / "crds" / f"{plural}.yaml").read_text())
+        await api.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition)
+    config_map = {"metadata": {"name": "slo-controller-config"}, "data": SETTINGS}
+    await api.create(paths.namespaced("configmaps", "kube-system"), config_map)
+    await api.create(paths.NODES, machine.node)
+    tier = {"koordinator.sh/priority-class": "koord-batch"}
+    pods = [a_service(f"web-{n}", 1, priority=0, nodeName="n") for n in range(SERVICES)]
+    pods += [a_batch_pod(f"job-{n}", priority=0, labels=tier, nodeName="n") for n in range(JOBS)]
+
+    async def start(pod: Json) -> None:
+        pod["spec"]["containers"].append(a_container("sidecar", **pod["spec"]["containers"][0]["resources"]["limits"]))
+        pod = json.loads(await api.create(PODS, pod))
+        machine.add(started(pod, pod["status"]["qosClass"]))
+        await api.patch(f"{PODS}/{pod['metadata']['name']}/status", {"status": pod["status"]})
+
+    await each(pods, start)
+
+
+async def _keep_busy(machine: Machine, port: int) -> None:
+    """The load swings, so that best-effort pods are given other CPUs every second."""
+    async with aiohttp.ClientSession() as session:
+        for second in range(SECONDS):
+            machine.system["cpu"] = 10_000 + 4000 * (second % 10)
+            machine.advance()
+            if second % SCRAPE_SECONDS == 0:
+                async with session.get(f"http://{LOOPBACK}:{port}/metrics") as reply:
+                    await reply.read()
+            await asyncio.sleep(1)

@@ -1,0 +1,382 @@
+"""What the agent writes to cgroups, on trees of folders."""
+
+import json
+import shutil
+
+import pytest
+
+from stowage.agent.cgroups import Knob
+from stowage.agent.suppression import next_allowance
+from stowage.agent.warden import Warden
+from stowage.formats.koordinator.strategies import Thresholds
+from stowage.model.errors import StowageError
+from tests.agent.machine import GIB, QOS, Machine, a_batch_pod, a_service, started
+from tests.builders import a_container, a_pod
+
+BY_QUOTA = {"enable": True, "cpuSuppressPolicy": "cfsQuota"}
+
+ALLOWANCES = {  # Situation, on 100 cores: (the last allowance, what others use, the minimum percentage, the next).
+    "65% of the node less what others use": (None, 30_000, 0, 35_000),
+    "it falls at once": (60_000, 60_000, 0, 5000),
+    "it grows by a tenth of the node": (5000, 0, 0, 15_000),
+    "a change under 1% is skipped": (35_000, 30_900, 0, 35_000),
+    "it never reaches nothing": (500, 90_000, 0, 20),
+    "the minimum percentage holds": (35_000, 90_000, 12, 12_000),
+    "a new minimum holds at once": (20, 0, 30, 30_000),
+}
+
+
+@pytest.mark.parametrize(("previous", "others", "least", "want"), ALLOWANCES.values(), ids=ALLOWANCES.keys())
+def test_the_allowance_of_best_effort_pods(previous, others, least, want):
+    assert next_allowance(previous, 100_000, others, Thresholds(cpu_suppress_min_percent=least)) == want
+
+
+def pinned(name, cpus, count, qos="LSR", **more):
+    status = {"scheduling.koordinator.sh/resource-status": json.dumps({"cpuset": cpus})}
+    return a_service(name, count, "Guaranteed", labels={QOS: qos}, annotations=status, **more)
+
+
+def test_nothing_is_changed_unless_enabled(any_machine):
+    any_machine.add(a_service("web"), cpu=15_000)
+    any_machine.add(started(a_pod("idle"), "BestEffort"), cpu=1000, memory=99 * GIB)
+    before = any_machine.settings()
+
+    assert any_machine.step(any_machine.warden()) == []
+    assert any_machine.settings() == before
+
+
+def test_a_quota_follows_the_load_and_goes_with_its_policy(any_machine):
+    machine, best_effort = any_machine, any_machine.class_group("BestEffort")
+    machine.add(a_service("web"), cpu=2000)
+    machine.add(a_batch_pod("job"), cpu=5000)
+    machine.system["cpu"] = 400
+    before = machine.settings()
+    machine.configure(thresholds=BY_QUOTA)
+    warden = machine.warden()
+
+    machine.step(warden)
+    assert machine.quota(best_effort) == 10_400 - 400 - 2000
+    # On v1 the kernel would refuse a parent's quota below this one.
+    assert machine.quota(machine.group("job")) == (1000 if machine.unified else None)
+
+    machine.load("web", cpu=9000)
+    machine.step(warden)
+    assert machine.quota(best_effort) == 1000
+    machine.load("web", cpu=0)
+    machine.step(warden)
+    assert machine.quota(best_effort) == 2600
+
+    machine.configure()
+    machine.step(warden)
+    assert (machine.quota(best_effort), machine.quota(machine.group("job"))) == (None, 1000)
+    warden.stand_down()
+    assert machine.settings() == before
+
+
+def test_a_quota_spares_the_vital_pods_that_request_nothing(machine):
+    machine.add(started(a_pod("device-plugin", priority=2_000_001_000), "BestEffort"), cpu=8400)
+    machine.add(a_batch_pod("large", 3000))
+    machine.add(a_batch_pod("small", 1000))
+    machine.configure(thresholds=BY_QUOTA)
+
+    machine.step(machine.warden())
+
+    assert [machine.quota(machine.group(name)) for name in machine.pods] == [None, 1500, 500]
+    assert machine.quota(machine.class_group("BestEffort")) is None
+
+
+def test_a_cpu_set_takes_whole_cores_and_avoids_those_that_are_held(any_machine):
+    machine = any_machine
+    machine.node["metadata"]["annotations"]["node.koordinator.sh/reservation"] = '{"reservedCPUs": "0"}'
+    machine.add(pinned("model", "7,15", 2, "LSE"), cpu=2000)
+    machine.add(a_service("web"), cpu=3500)
+    machine.add(a_batch_pod("job"))
+    machine.configure(thresholds={"enable": True})
+    warden = machine.warden()
+
+    machine.step(warden)
+    assert machine.shows("job", "cpuset.cpus") == "3,6,11,14"  # 10.4 - 1 - 2 - 3.5, rounded up.
+    machine.load("web", cpu=14_000)
+    machine.step(warden)
+    assert machine.shows("job", "cpuset.cpus") == "3,11"
+
+    machine.configure()
+    machine.step(warden)
+    assert machine.shows("job", "cpuset.cpus") == "1-6,8-14"
+    warden.stand_down()
+    assert machine.shows("job", "cpuset.cpus") == "0-15"
+
+
+def test_the_schedulers_cpu_sets_are_applied_and_others_keep_off_them(any_machine, warnings):
+    machine = any_machine
+    machine.add(pinned("model", "2-3", 2, "LSE", initContainers=[a_container("fetch", cpu=1, memory="1Gi")]))
+    machine.add(pinned("lender", "4", 1))
+    machine.add(pinned("greedy", "4-15", 1))
+    machine.add(a_service("by-kubelet", 1, "Guaranteed"))
+    local = {"scheduling.koordinator.sh/resource-status": '{"numaNodeResources": [{"node": 1}]}'}
+    machine.add(a_service("local", annotations=local))
+    machine.add(a_batch_pod("job"))
+    held = {machine.pods["by-kubelet"]["metadata"]["uid"]: {"main": "1"}}
+    machine.put("var/lib/kubelet/cpu_manager_state", json.dumps({"policyName": "static", "entries": held}))
+    machine.file(machine.group("by-kubelet", "main"), "cpuset.cpus").write_text("1")
+    quota = machine.file(machine.group("model", "main"), "cpu.max" if machine.unified else "cpu.cfs_quota_us")
+    quota.write_text("200000 100000" if machine.unified else "200000")
+
+    warden = machine.warden()
+
+    assert {name: machine.shows(name, "cpuset.cpus") for name in machine.pods} == {
+        "model": "2-3",
+        "lender": "4",
+        "greedy": "0,5-15",
+        "by-kubelet": "1",
+        "local": "5-7,12-15",
+        "job": "0,4-15",
+    }
+    assert machine.shows("model", "cpuset.cpus", "fetch") == "2-3"
+    assert machine.quota(machine.group("model", "main")) is None
+    assert "more CPUs than it requests" in machine.situation().pods[2].warning
+
+    del machine.pods["model"]["metadata"]["annotations"]["scheduling.koordinator.sh/resource-status"]
+    machine.step(warden)
+    assert machine.quota(machine.group("model", "main")) == 2000
+    assert warnings == []
+
+
+def test_borrowed_resources_become_limits(any_machine):
+    machine = any_machine
+    sidecar = a_container("log", **{"kubernetes.io/mid-cpu": 500, "kubernetes.io/mid-memory": "1Gi"})
+    pod = a_batch_pod("job", 2000, "2Gi", initContainers=[sidecar | {"restartPolicy": "Always"}])
+    pod["spec"]["containers"][0]["resources"]["requests"] = {"kubernetes.io/batch-cpu": "1k"}
+    machine.add(pod)
+
+    machine.warden()
+
+    weight, limit = ("cpu.weight", "memory.max") if machine.unified else ("cpu.shares", "memory.limit_in_bytes")
+    assert [machine.quota(machine.group("job", each)) for each in (None, "main", "log")] == [2500, 2000, 500]
+    assert [int(machine.shows("job", limit, each)) for each in (None, "main")] == [3 * GIB, 2 * GIB]
+    assert machine.shows("job", weight) == ("39" if machine.unified else "1024")
+
+
+def test_sandboxed_and_static_pods_are_measured_and_left_alone(machine):
+    machine.add(a_batch_pod("kata", runtimeClassName="kata-qemu"), cpu=700)
+    machine.add(a_batch_pod("renamed", runtimeClassName="secure"))
+    machine.add(a_batch_pod("static", annotations={"kubernetes.io/config.mirror": "0123456789abcdef" * 2}), cpu=300)
+    before = machine.settings()
+    machine.configure(thresholds=BY_QUOTA)
+    warden = Warden(machine.root, 1.0)
+
+    machine.step(warden, 2, handlers={"secure": "runsc"})
+
+    assert machine.settings() == before
+    assert sorted(each.cpu for each in warden.sample.pods.values()) == [0, 300, 700]
+
+
+def test_memory_is_protected_up_the_tree(machine):
+    machine.add(a_service("web"))
+    machine.add(a_service("api", annotations={"koordinator.sh/memoryQOS": '{"minLimitPercent": 100}'}))
+    machine.add(a_service("out", annotations={"koordinator.sh/memoryQOS": '{"policy": "none"}'}))
+    memory = {"enable": True, "minLimitPercent": 50, "lowLimitPercent": 100, "throttlingPercent": 50, "oomKillGroup": 1}
+    machine.configure(qos={"lsClass": {"memoryQOS": memory}})
+
+    machine.warden()
+
+    files = ("memory.min", "memory.low", "memory.high", "memory.oom.group")
+    assert [int(machine.shows("web", each)) for each in files] == [GIB, 2 * GIB, 3 * GIB, 1]
+    assert [int(machine.shows(name, "memory.min", None)) for name in machine.pods] == [GIB, 2 * GIB, 0]
+    for qos in ("Burstable", "Guaranteed"):
+        assert int(machine.file(machine.class_group(qos), "memory.min").read_text()) == 3 * GIB
+
+
+def test_what_the_kernel_lacks_is_reported_once_and_skipped(tmp_path, warnings):
+    machine = Machine(tmp_path, unified=False)
+    machine.add(a_service("web"))
+    machine.add(a_service("api"))
+    qos = {"memoryQOS": {"enable": True, "minLimitPercent": 50}, "resctrlQOS": {"enable": True}}
+    machine.configure(qos={"lsClass": qos}, burst={"policy": "cpuBurstOnly", "cpuBurstPercent": 50})
+
+    machine.step(machine.warden(), 11)
+
+    assert sorted(warnings) == [
+        "this kernel's cgroups have no memory.min, so that setting is skipped.",
+        "this node has no resctrl mounted, so cache and bandwidth limits are skipped.",
+    ]
+    assert machine.shows("web", "cpu.cfs_burst_us") == "100000"
+    assert not list(tmp_path.rglob("memory.min"))
+
+
+def test_a_throttled_containers_quota_grows_while_the_node_has_room(machine):
+    machine.add(a_service("web", 1), cpu=1000)
+    machine.add(pinned("model", "4", 1))
+    groups = machine.group("web", "main"), machine.group("web")
+    for group in groups:
+        machine.file(group, "cpu.max").write_text("100000 100000")
+    machine.configure(burst={"policy": "auto", "cfsQuotaBurstPercent": 150})
+    warden = machine.warden()
+
+    def after_throttling(system=0):
+        machine.system["cpu"] = system
+        machine.throttle("web")
+        machine.step(warden)
+        (quota,) = {machine.quota(group) for group in groups}
+        return quota
+
+    assert [after_throttling() for _ in range(2)] == [1000, 1200]
+    assert after_throttling(system=6000) == 1200  # Of 15 shared CPUs, 47% are busy.
+    assert [after_throttling() for _ in range(2)] == [1440, 1500]
+    assert [after_throttling(system=7000) for _ in range(2)] == [1200, 1000]
+    assert (machine.shows("web", "cpu.max.burst"), machine.shows("model", "cpu.max.burst")) == ("100000", "0")
+
+    machine.configure(burst={"policy": "auto", "cfsQuotaBurstPeriodSeconds": 2})
+    machine.load("web", cpu=1100)
+    assert [after_throttling() for _ in range(5)] == [1200, 1440, 1152, 1000, 1000]
+
+
+def test_block_limits_go_to_whole_disks(any_machine, warnings):
+    machine = any_machine
+    for name, number in (("vda", "8:0"), ("vda/vda1", "8:1"), ("vdb", "8:16"), ("vdc", "8:32"), ("dm-0", "253:0")):
+        machine.put(f"sys/devices/{name}/dev", number)
+        for link in (f"sys/dev/block/{number}", f"sys/class/block/{name.rpartition('/')[2]}"):
+            (machine.root / link).parent.mkdir(parents=True, exist_ok=True)
+            (machine.root / link).symlink_to(machine.root / "sys/devices" / name)
+    machine.put("sys/devices/vda/vda1/partition", 1)
+    machine.put("sys/devices/dm-0/dm/name", "fast--disks-scratch")
+    machine.put("sys/devices/dm-0/slaves/vdb", "")
+    machine.put("proc/77/mountinfo", "1 0 0:50 / / rw - overlay x\n2 1 8:32 / /data rw - ext4 /dev/vdc rw")
+
+    def blocks(type_, name):
+        return {"blocks": [{"type": type_, "name": name, "ioCfg": {"readBPS": 4096}}]}
+
+    machine.add(a_batch_pod("job"))
+    for name, own in (("lvm", blocks("volumegroup", "fast-disks")), ("volume", blocks("podvolume", "data"))):
+        machine.add(a_service(name, annotations={"koordinator.sh/blkioQOS": json.dumps(own)}))
+    machine.pods["volume"]["spec"]["containers"][0]["volumeMounts"] = [{"name": "data", "mountPath": "/data"}]
+    machine.put(machine.file(machine.group("volume", "main"), "cpu.stat").with_name("cgroup.procs"), 77)
+    of_class = blocks("device", "/dev/vda1")["blocks"] + blocks("device", "/dev/vdz")["blocks"]
+    machine.configure(qos={"beClass": {"blkioQOS": {"enable": True, "blocks": of_class}}})
+
+    warden = machine.warden()
+
+    where = ("io.max", None) if machine.unified else ("blkio.throttle.read_bps_device", "main")
+    limit = "rbps=4096 wbps=max riops=max wiops=max" if machine.unified else "4096"
+    assert [machine.shows(name, *where) for name in machine.pods] == [f"8:{disk} {limit}" for disk in (0, 16, 32)]
+    assert warnings == ["this node has no device /dev/vdz, so its I/O limits are skipped."]
+    warden.stand_down()
+    assert machine.shows("job", *where) == f"8:0 {limit.replace('4096', 'max' if machine.unified else '0')}"
+
+
+def test_classes_get_their_part_of_the_cache(machine, monkeypatch):
+    resctrl = machine.root / "sys/fs/resctrl"
+    machine.put(resctrl / "schemata", "    L3:0=7ff;1=7ff\n    MB:0=100;1=100")
+    machine.put(resctrl / "info/L3/cbm_mask", "7ff")
+    machine.put(resctrl / "tasks", "1\n41")
+    machine.put(resctrl / "theirs/tasks", "42")
+    machine.add(a_batch_pod("job"))
+    machine.put(machine.file(machine.group("job", "main"), "cgroup.threads"), "41\n42")
+    warden = machine.warden()
+    # The kernel fills a group's folder, and removes it with its files.
+    for name in ("schemata", "tasks"):
+        machine.put(resctrl / "stowage-BE" / name, "")
+    monkeypatch.setattr("pathlib.Path.rmdir", lambda path: shutil.rmtree(path))
+    machine.put(resctrl / "stowage-BE/mon_data/mon_L3_01/llc_occupancy", 4096)
+    machine.configure(qos={"beClass": {"resctrlQOS": {"enable": True, "mbaPercent": 40}}})
+
+    machine.step(warden)
+
+    assert (resctrl / "stowage-BE/schemata").read_text() == "L3:0=f;1=f\nMB:0=40;1=40\n"
+    assert (resctrl / "stowage-BE/tasks").read_text() == "41\n"
+    assert list(warden.resctrl.figures()) == [("BE", "01", "llc_occupancy", 4096)]
+    machine.configure()
+    machine.step(warden)
+    assert sorted(each.name for each in resctrl.iterdir()) == ["info", "schemata", "tasks", "theirs"]
+
+
+@pytest.fixture
+def squeezed(machine):
+    machine.add(a_service("web"), cpu=9400)
+    machine.add(a_batch_pod("job"), cpu=500)
+    machine.configure(thresholds=BY_QUOTA)
+    return machine
+
+
+def test_a_dry_run_writes_nothing(squeezed):
+    files, before = set(squeezed.root.rglob("*")), squeezed.settings()
+    warden = squeezed.warden(dry_run=True)
+
+    squeezed.step(warden, 11)
+
+    assert warden.limit == 1000
+    assert (set(squeezed.root.rglob("*")), squeezed.settings()) == (files, before)
+
+
+def test_the_next_agent_undoes_what_a_killed_one_did(squeezed):
+    before = squeezed.settings()
+    squeezed.step(squeezed.warden())
+    assert squeezed.settings() != before
+
+    Warden(squeezed.root, 1.0).stand_down()
+
+    assert squeezed.settings() == before
+
+
+def test_nothing_is_changed_that_could_not_be_undone(squeezed, warnings):
+    before = squeezed.settings()
+    (squeezed.root / "run").write_text("not a folder")
+
+    squeezed.step(squeezed.warden(), 2)
+
+    assert squeezed.settings() == before
+    assert any("originals.json cannot be written" in each for each in warnings)
+
+
+def test_someone_elses_change_is_overruled_and_becomes_the_original(squeezed):
+    warden, group = squeezed.warden(), squeezed.group("job")
+    squeezed.file(group, "cpu.max").write_text("700000 100000")
+
+    squeezed.step(warden, 10)
+    assert squeezed.quota(group) == 1000
+    warden.stand_down()
+    assert squeezed.quota(group) == 7000
+
+
+def test_it_writes_only_under_the_pods_tree(machine):
+    outside = machine.file("system.slice", "cpu.max")
+    machine.put(outside, "max 100000")
+    knobs = [{"group": group, "file": "cpu.max"} for group in ("system.slice", "kubepods.slice/../system.slice")]
+    machine.put("run/stowage/originals.json", json.dumps({"version": 1, "content": [[each, "1"] for each in knobs]}))
+
+    warden = machine.warden()
+
+    with pytest.raises(ValueError, match="outside the pods' cgroup tree"):
+        warden.changes.apply({Knob("system.slice", "cpu.max"): "1"}, recheck=False)
+    assert outside.read_text() == "max 100000\n"
+    with pytest.raises(StowageError, match="has no cgroup of the kubelet's pods"):
+        Warden(machine.root / "elsewhere", 1.0)
+
+
+def test_vanishing_and_unreadable_files_stop_nothing(squeezed, warnings):
+    machine, best_effort = squeezed, squeezed.class_group("BestEffort")
+    machine.add(a_batch_pod("brief"))
+    warden, situation = machine.warden(), machine.situation()
+
+    machine.unload("brief")
+    shutil.rmtree(machine.file(machine.group("brief"), "cpu.max").parent)
+    machine.advance()
+    warden.step(situation, machine.seconds, 0)
+    warden.changes.apply({Knob(machine.group("brief"), "cpu.max"): "1"}, recheck=False)
+    assert (len(warden.sample.pods), warnings) == (2, [])
+
+    # What cannot be read of a pod still counts, as the system's.
+    machine.unload("web")
+    machine.system["cpu"] = 9400
+    machine.file(machine.group("web"), "cpu.stat").write_bytes(b"\xff usage_usec")
+    machine.step(warden, 2)
+    assert machine.quota(best_effort) == 1000
+
+    (machine.root / "proc/stat").unlink()
+    (machine.root / "proc/stat").mkdir()
+    assert warden.step(situation, machine.seconds + 1, 0) == []
+    assert (machine.quota(best_effort), warden.status(situation, 0)) == (None, None)
+    assert [each.partition(",")[0] for each in warnings] == [
+        "some pods cannot be measured",
+        "the node cannot be measured",
+    ]
