@@ -13,7 +13,8 @@ cluster:
   - {group: scheduling.k8s.io, resources: [priorityclasses], verbs: [list, watch]}
   - {group: scheduling.sigs.k8s.io, resources: [podgroups, elasticquotas], verbs: [list, watch]}
   - {group: scheduling.x-k8s.io, resources: [podgroups], verbs: [list, watch]}
-  - {group: scheduling.koordinator.sh, resources: [reservations, clusternetworktopologies], verbs: [list, watch]}
+  - {group: scheduling.koordinator.sh, resources: [reservations, clusternetworktopologies, devices], verbs: [list, watch]}
+  - {group: topology.node.k8s.io, resources: [noderesourcetopologies], verbs: [list, watch]}
   - {group: events.k8s.io, resources: [events], verbs: [create]}
   - {group: coordination.k8s.io, resources: [leases], verbs: [create], own: true}
   - {group: coordination.k8s.io, resources: [leases], verbs: [get, patch], own: true, names: [stowage]}
@@ -28,7 +29,8 @@ usage:
 scheduler:
   - {resources: [pods], verbs: [get, patch, delete]}
   - {resources: [pods/binding], verbs: [create]}
-  - {resources: [pods/status, nodes, persistentvolumes, persistentvolumeclaims], verbs: [patch]}
+  - {resources: [nodes], verbs: [get, patch]}
+  - {resources: [pods/status, persistentvolumes, persistentvolumeclaims], verbs: [patch]}
   - {group: scheduling.sigs.k8s.io, resources: [podgroups, elasticquotas], verbs: [patch]}
   - {group: scheduling.x-k8s.io, resources: [podgroups/status], verbs: [patch]}
   - {group: scheduling.koordinator.sh, resources: [reservations], verbs: [patch, delete]}
@@ -67,6 +69,25 @@ webhook:
     names: [stowage]
   - {resources: [pods], verbs: [list]}
   - {group: scheduling.sigs.k8s.io, resources: [elasticquotas], verbs: [list]}
+
+capacity:
+  - {group: stowage.dev, resources: [capacityreports], verbs: [list, watch]}
+  - {group: stowage.dev, resources: [capacityreports/status], verbs: [patch]}
+  - {resources: [configmaps], verbs: [list, watch], own: true, names: [stowage-state]}
+  - group: resource.k8s.io
+    resources: [resourceslices, resourceclaims, resourceclaimtemplates, deviceclasses]
+    verbs: [list, watch]
+  - group: kueue.x-k8s.io
+    resources: [localqueues, clusterqueues, cohorts, resourceflavors, workloads]
+    verbs: [list, watch]
+  - {group: scheduling.run.ai, resources: [queues, podgroups], verbs: [list, watch]}
+  - {group: scheduling.volcano.sh, resources: [queues, podgroups], verbs: [list, watch]}
+
+rebalancer:
+  - {resources: [pods], verbs: [get]}
+  - {resources: [pods/eviction], verbs: [create]}
+  - {group: scheduling.koordinator.sh, resources: [podmigrationjobs], verbs: [list, watch, create, patch, delete]}
+  - {group: scheduling.koordinator.sh, resources: [podmigrationjobs/status], verbs: [patch]}
 
 colocation:
   - {group: slo.koordinator.sh, resources: [nodemetrics], verbs: [list, watch]}

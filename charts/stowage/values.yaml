@@ -11,7 +11,7 @@ image:
 config:
 
 # Of scheduler, autoscaler, webhook, capacity, rebalancer and colocation. Only their permissions are granted.
-# Default: scheduler, and autoscaler if the configuration names a cloud.
+# Default: scheduler, with autoscaler and rebalancer if the configuration calls for them.
 components: []
 
 # A trial: one replica that logs what it would do, with an account that can only read.

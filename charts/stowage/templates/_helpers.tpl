@@ -32,31 +32,56 @@ labels:
 {{- end }}
 {{- end }}
 
+{{/* "true" for a setting that is on: a switch, or a mapping, which turns it on unless it says otherwise. */}}
+{{- define "stowage.isOn" -}}
+{{- if kindIs "map" . }}{{ ne (toString .enabled) "false" }}{{ else }}{{ eq (toString .) "true" }}{{ end }}
+{{- end }}
+
 {{/* As JSON: the components that run, and the parts of permissions.yaml that they call for. */}}
 {{- define "stowage.enabled" -}}
 {{- $config := include "stowage.config" . | fromYaml }}
-{{- with $config.Error }}{{ fail (printf "config is not a YAML mapping. Give a file with --set-file config=FILE. (%s)" .) }}{{ end }}
+{{- with $config.Error }}
+  {{- fail (printf "config is not a YAML mapping. Give a file with --set-file config=FILE. (%s)" .) }}
+{{- end }}
+{{- $scheduler := $config.scheduler | default dict }}
+{{- $rebalancer := $config.rebalancer | default dict }}
 {{- $provider := get ($config.cloud | default dict) "provider" }}
-{{- $names := get ($config.scheduler | default dict) "names" | default list }}
-{{- $components := .Values.components | default (empty $provider | ternary (list "scheduler") (list "scheduler" "autoscaler")) }}
-{{- if and (has "autoscaler" $components) (not $provider) }}
-{{- fail "The autoscaler needs a cloud. Set cloud.provider in config." }}
+{{- $cools := false }}
+{{- $defragments := false }}
+{{- range append ($rebalancer.profiles | default list) $rebalancer }}
+  {{- if eq (include "stowage.isOn" .cool) "true" }}{{ $cools = true }}{{ end }}
+  {{- if .defragment }}{{ $defragments = true }}{{ end }}
 {{- end }}
-{{- $parts := $components }}
-{{- if without $components "webhook" }}
+
+{{- $on := .Values.components }}
+{{- if not $on }}
+  {{- $on = list "scheduler" }}
+  {{- if $provider }}{{ $on = append $on "autoscaler" }}{{ end }}
+  {{- if or $cools $defragments }}{{ $on = append $on "rebalancer" }}{{ end }}
+{{- end }}
+{{- if and (has "autoscaler" $on) (not $provider) }}
+  {{- fail "The autoscaler needs a cloud. Set cloud.provider in config." }}
+{{- end }}
+{{- if and (has "rebalancer" $on) (not (has "scheduler" $on)) }}
+  {{- fail "The rebalancer needs the scheduler. Add that to components." }}
+{{- end }}
+
+{{- $parts := $on }}
+{{- if without $on "webhook" }}
   {{- $parts = append $parts "cluster" }}
-  {{- $load := get ($config.scheduler | default dict) "load" }}
-  {{- $weighsLoad := and (kindIs "map" $load) (ne (toString (get ($load | default dict) "enabled")) "false") }}
-  {{- if or $weighsLoad (contains "\"cool\":" (toJson $config.rebalancer)) }}{{ $parts = append $parts "usage" }}{{ end }}
+  {{- if or (eq (include "stowage.isOn" $scheduler.load) "true") (and $cools (has "rebalancer" $on)) }}
+    {{- $parts = append $parts "usage" }}
+  {{- end }}
 {{- end }}
-{{- if and (has "webhook" $components) (has "colocation" $components) }}{{ $parts = append $parts "webhook+colocation" }}{{ end }}
-{{- if and (has "scheduler" $components) (has "hami-scheduler" $names) }}{{ $parts = append $parts "takeover" }}{{ end }}
-{{- if has "autoscaler" $components }}
-  {{- /* A management cluster that is another has its own account. */}}
-  {{- $elsewhere := get (get $config.cloud $provider | default dict) "kubeconfig" }}
-  {{- if not $elsewhere }}{{ $parts = append $parts (printf "cloud/%s" $provider) }}{{ end }}
+{{- if and (has "webhook" $on) (has "colocation" $on) }}{{ $parts = append $parts "webhook+colocation" }}{{ end }}
+{{- if and (has "scheduler" $on) (has "hami-scheduler" ($scheduler.names | default list)) }}
+  {{- $parts = append $parts "takeover" }}
 {{- end }}
-{{- dict "components" $components "parts" $parts "webhook" (and (has "webhook" $components) (not .Values.dryRun)) | toJson }}
+{{- /* A management cluster that is another has its own account. */}}
+{{- if and (has "autoscaler" $on) (not (get (get $config.cloud $provider | default dict) "kubeconfig")) }}
+  {{- $parts = append $parts (printf "cloud/%s" $provider) }}
+{{- end }}
+{{- dict "components" $on "parts" $parts "webhook" (and (has "webhook" $on) (not .Values.dryRun)) | toJson }}
 {{- end }}
 
 {{/* The rules of the Role if `own` is true, and otherwise those of the ClusterRole. */}}

@@ -57,7 +57,8 @@ _COMPONENTS = {
     "scheduler": (
         _may("get patch delete", "pods")
         | _may("create", "pods/binding")
-        | _may("patch", "pods/status nodes persistentvolumes persistentvolumeclaims")
+        | _may("get patch", "nodes")
+        | _may("patch", "pods/status persistentvolumes persistentvolumeclaims")
         | _may("patch", "podgroups elasticquotas", "scheduling.sigs.k8s.io")
         | _may("patch", "podgroups/status", "scheduling.x-k8s.io")
         | _may("patch delete", "reservations", _KOORDINATOR)
@@ -78,6 +79,21 @@ _COMPONENTS = {
         | _may("get patch", "mutatingwebhookconfigurations", _ADMISSION, name=registration.NAME)
         | _may("list", "pods")
         | _may("list", "elasticquotas", "scheduling.sigs.k8s.io")
+    ),
+    "capacity": (
+        _may("list watch", "capacityreports", "stowage.dev")
+        | _may("patch", "capacityreports/status", "stowage.dev")
+        | _may("list watch", "configmaps", name=state.NAME, own=True)
+        | _may("list watch", "resourceslices resourceclaims resourceclaimtemplates deviceclasses", "resource.k8s.io")
+        | _may("list watch", "localqueues clusterqueues cohorts resourceflavors workloads", "kueue.x-k8s.io")
+        | _may("list watch", "queues podgroups", "scheduling.run.ai")
+        | _may("list watch", "queues podgroups", "scheduling.volcano.sh")
+    ),
+    "rebalancer": (
+        _may("get", "pods")
+        | _may("create", "pods/eviction")
+        | _may("list watch create patch delete", "podmigrationjobs", _KOORDINATOR)
+        | _may("patch", "podmigrationjobs/status", _KOORDINATOR)
     ),
     "colocation": (
         _may("list watch", "nodemetrics", "slo.koordinator.sh")
@@ -114,7 +130,7 @@ def _parts(components: Collection[str], config: Config) -> Iterator[set[Permissi
     yield from (_COMPONENTS[name] for name in components)
     if set(components) - {"webhook"}:
         yield _CLUSTER
-        if config.reads_usage:
+        if config.scheduler.load.enabled or ("rebalancer" in components and config.rebalancer.cools):
             yield _USAGE
     if {"webhook", "colocation"} <= set(components):
         yield _COLOCATION_WEBHOOK

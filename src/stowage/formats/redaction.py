@@ -11,6 +11,7 @@ from stowage.formats import usage
 from stowage.formats.objects import wire
 from stowage.formats.objects.background import KINDS, Kind
 from stowage.formats.objects.workloads import WHAT_IF_KINDS, Workload
+from stowage.formats.vendors import kai
 
 # Annotations are free text, and some hold a whole manifest. So only those of schedulers and device plugins stay.
 _DOMAINS = (
@@ -25,9 +26,12 @@ _DOMAINS = (
     "scheduling.sigs.k8s.io",
     "scheduling.x-k8s.io",
     "stowage.dev",
+    "volcano.sh",
 )
 _KEYS = frozenset(
     (
+        *(kai.FRACTION, kai.MEMORY, kai.CARDS),
+        *("CAMBRICON_DSMLU_ASSIGHED", "CAMBRICON_DSMLU_ASSIGNED", "CAMBRICON_DSMLU_PROFILE"),
         "autoscaling.x-k8s.io/consume-provisioning-request",
         "karpenter.sh/do-not-disrupt",
         "kubernetes.io/config.mirror",

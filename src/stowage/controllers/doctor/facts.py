@@ -1,9 +1,11 @@
 """All that the checks look at, read once. What may not be read is noted, and the rest goes on."""
 
+import socket
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 from http import HTTPStatus
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -11,12 +13,13 @@ from stowage import clouds
 from stowage.controllers import permissions
 from stowage.controllers.doctor import access
 from stowage.controllers.doctor.objects import CONFIG_KEY, CONFIG_MAP, Registration, Replica
+from stowage.controllers.options import default_components
 from stowage.controllers.permissions import Permission
 from stowage.controllers.survey import survey
 from stowage.controllers.webhook import registration
 from stowage.formats import hami_scheduler, neighbours, state
 from stowage.formats.autoscaling import OURSELVES
-from stowage.formats.config import CloudConfig, Config, parse_config
+from stowage.formats.config import CloudConfig, Config, parse_config, read_config
 from stowage.formats.neighbours import DaemonSet
 from stowage.formats.objects import wire
 from stowage.formats.objects.background import KINDS
@@ -64,7 +67,7 @@ async def gather(api: Api, config: Config | None, components: tuple[str, ...], n
     replicas.sort(key=lambda each: (each.dry_run, -wire.seconds(each.metadata.creation_timestamp)))
     namespace = namespace or (replicas[0].metadata.namespace if replicas else "kube-system")
     replicas = [each for each in replicas if each.metadata.namespace == namespace]
-    config = config or await _installed_config(api, namespace)
+    config = config or await _installed_config(api, namespace, replicas)
     components = components or (replicas[0].components if replicas else ())
 
     answers = await _ask_cloud(api, config)
@@ -73,7 +76,7 @@ async def gather(api: Api, config: Config | None, components: tuple[str, ...], n
     facts = Facts(
         config,
         builder.build(pools or None, time.time()),
-        components or ("scheduler", *(["autoscaler"] if config.cloud.provider else [])),
+        components or default_components(config),
         namespace,
         dry_run=bool(replicas) and replicas[0].dry_run,
         replicas=replicas,
@@ -84,8 +87,11 @@ async def gather(api: Api, config: Config | None, components: tuple[str, ...], n
     return facts
 
 
-async def _installed_config(api: Api, namespace: str) -> Config:
+async def _installed_config(api: Api, namespace: str, replicas: list[Replica]) -> Config:
     """The chart's is what the next start will read. The stored one is what the last leader did."""
+    # A replica's account may not read the ConfigMap, but has it as a file.
+    if file := next((each.flag("--config") for each in replicas if each.metadata.name == socket.gethostname()), ""):
+        return read_config(Path(file))
     for name in (CONFIG_MAP, state.NAME):
         try:
             found = wire.decode(await api.get(paths.namespaced("configmaps", f"{namespace}/{name}")), ConfigMap)

@@ -1,5 +1,7 @@
 """The fields that only the doctor reads."""
 
+from itertools import pairwise
+
 from stowage.formats.objects import wire
 from stowage.formats.objects.wire import Named, Wire
 
@@ -53,9 +55,11 @@ class Replica(Named, frozen=True):
 
     @property
     def components(self) -> tuple[str, ...]:
-        words = " ".join(self._arguments).replace("--components ", "--components=").split()
-        given = next((each.partition("=")[2] for each in words if each.startswith("--components=")), "")
-        return tuple(filter(None, given.split(",")))
+        return tuple(filter(None, self.flag("--components").split(",")))
+
+    def flag(self, name: str) -> str:
+        words = [part for each in self._arguments for part in each.split("=", 1)]
+        return next((value for flag, value in pairwise(words) if flag == name), "")
 
     @property
     def _arguments(self) -> tuple[str, ...]:

@@ -53,7 +53,11 @@ def check_plugins(facts: Facts) -> Iterator[Verdict]:
         )
     version = next((f" {_spelled(each.version)}" for each in plugins if each.version), "")
     whole = sum(bool(node.devices) for node in nodes) - len(sharing)
-    yield ok(f"HAMi{version} shares cards on {counted(len(sharing), 'node')}, and {whole} more give them out whole.")
+    yield ok(
+        f"HAMi{version} is installed, with shared cards on {counted(len(sharing), 'node')} and whole ones on {whole}."
+        if plugins
+        else f"cards are shared on {counted(len(sharing), 'node')}, and whole on {whole}. HAMi's chart is absent."
+    )
 
 
 def _check_version(plugin: DaemonSet) -> Iterator[Verdict]:
