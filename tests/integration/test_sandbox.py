@@ -163,7 +163,7 @@ ACCEPTED = {  # Situation: (node, the pods bound to it in turn).
     "with no lock the allocating pod is served": (HAMI, [Binding([gpu(1)], row(1), lock=None)]),
     "an old lock names nobody": (HAMI, [Binding([gpu(1)], row(1), lock=NOON)]),
     "a register of seven fields": (registered_as("a,10,1000,100,NVIDIA-T4,0,true:"), [share(1000)]),
-    "a register of nine fields": (registered_as("a,10,1000,100,NVIDIA-T4,0,true,0,mig:"), [share(1000)]),
+    "a register of nine fields": (registered_as("a,10,1000,100,NVIDIA-T4,0,true,0,mps:"), [share(1000)]),
     "whole cards on a plain node": (PLAIN, [ordinary(gpu=1), ordinary(gpu=1)]),
     "an init container's CPU is reused": (CPU, [ordinary(init(a_container("warm", cpu=4)), cpu=4)]),
     "a resource that the node does not list": (CPU, [ordinary(**{"example.com/widget": 1})]),

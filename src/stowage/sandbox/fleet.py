@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 
 import structlog
 
-from stowage.sandbox.machines import Machine, advertising_slots, registering_cards, turning_ready
+from stowage.sandbox.machines import Machine, advertising_slots, device_object, registering_cards, turning_ready
+from stowage.sandbox.node import koordlet
 from stowage.sandbox.node.client import Client, Json
 from stowage.sandbox.tasks import Tasks
 
@@ -86,6 +87,9 @@ class Fleet:
         for seconds, patch in _stages(instance.machine, delays):
             if await instance.survives(seconds):
                 await self._client.patch_node(instance.node, patch)
+        device = instance.machine.gpus and device_object(instance.machine.gpus, instance.node)
+        if device and await instance.survives(delays.register):
+            await self._client.create(koordlet.DEVICES, device)
 
 
 def _stages(machine: Machine, delays: Delays) -> Iterator[tuple[float, Json]]:

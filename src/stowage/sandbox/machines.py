@@ -1,5 +1,6 @@
 """The kinds of node that the simulated cloud sells, and what each says about itself as it starts."""
 
+import json
 import random
 import uuid
 from collections.abc import Mapping, Sequence
@@ -7,20 +8,12 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from stowage.formats.config import Config, GpusConfig, GroupConfig
-from stowage.sandbox.node import hami
+from stowage.formats.config import Config, GpusConfig, GroupConfig, HamiConfig
+from stowage.sandbox.accelerators import CAMBRICON, KOORDINATOR, Gpus
+from stowage.sandbox.node import cambricon, dialects, hami, koordlet, mig
 from stowage.sandbox.node.client import Json, timestamp
 
 _DEFAULT_ALLOCATABLE = {"cpu": 4000, "memory": 16 << 30, "pods": 110}
-
-
-@dataclass(frozen=True)
-class Gpus:
-    count: int = 1
-    model: str = "Tesla T4"
-    memory_mib: int = 15360
-    # One share a card means NVIDIA's plain device plugin; more means HAMi's.
-    shares: int = 10
 
 
 @dataclass(frozen=True)
@@ -39,7 +32,7 @@ class Machine:
 
     @property
     def runs_hami(self) -> bool:
-        return self.gpus is not None and self.gpus.shares > 1
+        return self.gpus is not None and self.gpus.registers
 
     def new_node(self, name: str, provider_id: str) -> Json:
         """The Node as a kubelet first registers it: not ready, and with no GPUs."""
@@ -56,15 +49,15 @@ class Machine:
 
 
 def machines_of(config: Config) -> list[Machine]:
-    return [_machine(group) for group in config.node_groups]
+    return [_machine(group, config.hami) for group in config.node_groups]
 
 
-def _machine(group: GroupConfig) -> Machine:
+def _machine(group: GroupConfig, names: HamiConfig) -> Machine:
     template, allocatable = group.template, dict(group.template.allocatable)
     # A bare count among the resources stands for that many whole cards.
-    whole_cards = GpusConfig(count=allocatable.pop(hami.GPU, 0), shares=1)
-    given = msgspec.structs.asdict(template.gpus or whole_cards)
-    gpus = Gpus(**{key: value for key, value in given.items() if value is not None})
+    vendor = "amd" if dialects.Amd.count in allocatable else "nvidia"
+    whole_cards = GpusConfig(count=allocatable.pop(dialects.DIALECTS[vendor].count, 0), shares=1, vendor=vendor)
+    gpus = Gpus.of(template.gpus or whole_cards, names)
     return Machine(
         id=group.id,
         name=group.name,
@@ -82,27 +75,51 @@ def turning_ready() -> Json:
 
 
 def advertising_slots(gpus: Gpus) -> Json:
-    slots = {hami.GPU: str(gpus.count * gpus.shares)}
-    return {"status": {"capacity": slots, "allocatable": slots}}
+    if gpus.vendor == CAMBRICON:
+        each = {cambricon.CORES: hami.ALL, cambricon.UNITS: gpus.memory_mib // cambricon.UNIT_MIB}
+    elif gpus.vendor == KOORDINATOR:
+        each = {**_koordinator_resources(gpus), koordlet.GPU: hami.ALL}
+    else:
+        each = {dialects.DIALECTS[gpus.vendor].count: gpus.shares}
+    totals = {name: str(gpus.count * amount) for name, amount in each.items()}
+    return {"status": {"capacity": totals, "allocatable": totals}}
 
 
 def registering_cards(gpus: Gpus) -> Json:
-    model = gpus.model if gpus.model.startswith(hami.VENDOR) else f"{hami.VENDOR}-{gpus.model}"
+    dialect = dialects.DIALECTS[gpus.vendor]
+    prefix = f"{hami.VENDOR}-" * (dialect is dialects.NVIDIA and not gpus.model.startswith(hami.VENDOR))
+    sizes = gpus.shares, gpus.memory_mib, gpus.cores
     cards = [
-        hami.Card(
-            id=f"GPU-{uuid.uuid4()}",
-            index=index,
-            count=gpus.shares,
-            devmem=gpus.memory_mib,
-            devcore=hami.ALL,
-            type=model,
-            mode="hami-core",
-            health=True,
-        )
+        hami.Card(f"GPU-{uuid.uuid4()}", index, *sizes, prefix + gpus.model, gpus.mode, True, gpus.profiles)
         for index in range(gpus.count)
     ]
     random.shuffle(cards)  # The real plugin lists them in no particular order.
-    return {"metadata": {"annotations": {hami.REGISTER: msgspec.json.encode(cards).decode()}}}
+    annotations = {dialect.register: msgspec.json.encode(cards).decode()}
+    if isinstance(dialect, dialects.Hygon):
+        entries = (f"{it.id},{it.count},{it.devmem},{it.devcore},{it.type},0,true,{it.index},:" for it in cards)
+        annotations[dialect.register] = "".join(entries)
+    if isinstance(dialect, dialects.Ascend):
+        annotations[dialects.SOFT_NODE] = json.dumps(gpus.mode == "hami-core")
+    if gpus.geometries:
+        annotations[mig.GEOMETRIES] = json.dumps(gpus.geometries)
+    return {"metadata": {"annotations": annotations}}
+
+
+def device_object(gpus: Gpus, node: str) -> Json | None:
+    if gpus.vendor != KOORDINATOR:
+        return None
+    resources = {name: str(amount) for name, amount in _koordinator_resources(gpus).items()}
+    devices = [
+        {"type": "gpu", "id": f"GPU-{uuid.uuid4()}", "minor": minor, "health": True, "resources": resources}
+        for minor in range(gpus.count)
+    ]
+    metadata = {"name": node, "labels": {"node.koordinator.sh/gpu-model": gpus.model.replace(" ", "-")}}
+    kind = {"apiVersion": "scheduling.koordinator.sh/v1alpha1", "kind": "Device"}
+    return {**kind, "metadata": metadata, "spec": {"devices": devices}}
+
+
+def _koordinator_resources(gpus: Gpus) -> dict[str, int]:
+    return {koordlet.CORE: hami.ALL, koordlet.RATIO: hami.ALL, koordlet.MEMORY: gpus.memory_mib << 20}
 
 
 def _ready(ready: bool) -> Json:

@@ -49,6 +49,7 @@ class PodRecord(Value, frozen=True):
     refusal: str | None
     warning: str
     pinning: Pinning | None = None
+    running: bool = False
 
     @property
     def pending(self) -> bool:
@@ -97,6 +98,7 @@ class PodReader:
             refusal=scheduled.message if scheduled and scheduled.status == "False" else None,
             warning=warning or more,
             pinning=pinning,
+            running=status.phase == "Running",
         )
 
     def _pod(self, source: wire.Pod, shaped: Shaped) -> Pod:

@@ -3,31 +3,33 @@
 from collections.abc import Mapping, Sequence
 
 from stowage.sandbox.node import hami
-from stowage.sandbox.node.hami import AllocationError, Ask, Card, Grant, Rows
+from stowage.sandbox.node.dialects import Dialect
+from stowage.sandbox.node.hami import AllocationError, Card, Grant, Rows
 from stowage.sandbox.node.objects import Container, Node, Pod
 
 
-def audit_shared(pod: Pod, node: Node, in_use: Sequence[Grant]) -> Rows:
+def audit_shared(pod: Pod, node: Node, dialect: Dialect, in_use: Sequence[Grant]) -> Rows:
     """Return the pod's grants if they are what it asked for, and fit beside those `in_use` on the node."""
     annotations, containers = pod.metadata.annotations, pod.all_containers
     if (assigned := annotations.get(hami.ASSIGNED_NODE)) != node.metadata.name:
         raise AllocationError(f"its {hami.ASSIGNED_NODE} is {assigned!r}, not this node")
-    cards = {card.id: card for card in hami.decode_cards(node.metadata.annotations[hami.REGISTER])}
-    rows = hami.decode_rows(annotations.get(hami.ALLOCATED, ""), len(containers))
+    listed = hami.decode_cards(node.metadata.annotations[dialect.register])
+    cards = {card.id: card for card in listed}
+    rows = hami.decode_rows(annotations.get(dialect.allocated, ""), len(containers), dialect.word_on(listed))
     for container, row in zip(containers, rows, strict=True):
-        _check_row(container, row, cards)
+        _check_row(pod, container, dialect, row, cards)
     for stage in pod.stages():
         grants = [grant for index in stage for grant in rows[index]]
-        for card in sorted({grant.card for grant in grants}):
+        for card in sorted({grant.card for grant in grants if cards[grant.card].mode != "mig"}):
             _check_room(cards[card], [grant for grant in (*in_use, *grants) if grant.card == card])
-    return rows
+    return dialect.check(pod, node, rows, cards, in_use)
 
 
-def audit_plain(pod: Pod, node: Node) -> None:
+def audit_plain(pod: Pod, node: Node, dialect: Dialect) -> None:
     """Check a pod on a node whose plugin hands out whole cards and has never heard of HAMi."""
-    if hami.GPU not in node.status.allocatable:
+    if dialect.count not in node.status.allocatable:
         raise AllocationError("the node has no GPUs")
-    if any(Ask.of(container).fractional for container in pod.all_containers):
+    if any(dialect.ask(container).fractional for container in pod.all_containers):
         raise AllocationError("it asks for part of a card, but the node only hands out whole cards")
     if stray := sorted(hami.POD_ANNOTATIONS & pod.metadata.annotations.keys()):
         raise AllocationError(f"it has {', '.join(stray)}, but the node does not run HAMi")
@@ -35,18 +37,22 @@ def audit_plain(pod: Pod, node: Node) -> None:
         raise AllocationError("the node is locked, but does not run HAMi, so nothing would unlock it")
 
 
-def _check_row(container: Container, row: Sequence[Grant], cards: Mapping[str, Card]) -> None:
-    ask, who = Ask.of(container), f"container {container.name}"
+def _check_row(
+    pod: Pod, container: Container, dialect: Dialect, row: Sequence[Grant], cards: Mapping[str, Card]
+) -> None:
+    ask, who = dialect.ask(container), f"container {container.name}"
     if len(row) != (ask.cards or 0):
         raise AllocationError(f"{who} asks for {ask.cards or 0} card(s), but its row has {len(row)}")
-    if len({grant.card for grant in row}) < len(row):
-        raise AllocationError(f"{who} is given the same card twice")
     for grant in row:
         if (card := cards.get(grant.card)) is None:
             raise AllocationError(f"{who} is given the unknown card {grant.card}")
         if not card.health:
             raise AllocationError(f"{who} is given the unhealthy card {grant.card}")
-        if grant != (due := ask.share_of(card)):
+        if card.mode == "mig":
+            continue  # It gets instances, which may be larger than it asked for, and several of one card.
+        if sum(each.card == card.id for each in row) > 1:
+            raise AllocationError(f"{who} is given the same card twice")
+        if grant != (due := dialect.due(pod, ask, card)):
             raise AllocationError(
                 f"{who} asks for {due.memory_mib} MiB and {due.cores} cores of {card.id}, "
                 f"but is given {grant.memory_mib} MiB and {grant.cores} cores"

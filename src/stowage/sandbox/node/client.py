@@ -1,6 +1,7 @@
 """The requests that a node makes, repeated until the API server answers them."""
 
 import asyncio
+import json
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import UTC, datetime
 from http import HTTPStatus
@@ -40,6 +41,10 @@ class Client:
         reply = await self._persist(lambda: self._api.get("/api/v1/pods", query))
         return () if reply is None else decode_pods(reply).items
 
+    async def custom(self, path: str) -> object:
+        reply = await self._persist(lambda: self._api.get(path))
+        return None if reply is None else json.loads(reply)
+
     async def is_live(self, pod: Pod) -> bool:
         """Whether this very pod still exists and has not finished. Its name may have passed to another."""
         current = await self.pod(pod.key)
@@ -56,7 +61,10 @@ class Client:
         await self._persist(lambda: self._api.delete(_pod_path(pod.key), options), HTTPStatus.CONFLICT)
 
     async def create_node(self, manifest: Json) -> None:
-        await self._persist(lambda: self._api.create(_NODES, manifest), HTTPStatus.CONFLICT)
+        await self.create(_NODES, manifest)
+
+    async def create(self, collection: str, manifest: Json) -> None:
+        await self._persist(lambda: self._api.create(collection, manifest), HTTPStatus.CONFLICT)
 
     async def patch_node(self, name: str, patch: Json) -> bool:
         """False if the node is gone, or the patch names a resource version that it has left behind."""

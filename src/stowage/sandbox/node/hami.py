@@ -32,7 +32,19 @@ class AllocationError(Exception):
     """The pod cannot be given the cards that it came for."""
 
 
-class Card(msgspec.Struct, frozen=True, omit_defaults=True):
+class Placement(msgspec.Struct, frozen=True):
+    start: int
+    size: int
+
+
+class Profile(msgspec.Struct, frozen=True, rename={"memory_mb": "memoryMB"}):
+    name: str
+    memory_mb: int
+    core: int
+    placements: tuple[Placement, ...]
+
+
+class Card(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     id: str
     index: int = 0
     count: int = 0
@@ -41,6 +53,7 @@ class Card(msgspec.Struct, frozen=True, omit_defaults=True):
     type: str = ""
     mode: str = ""
     health: bool = False
+    mig_profiles: tuple[Profile, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -50,6 +63,11 @@ class Grant:
     card: str
     memory_mib: int
     cores: int
+    # What follows the card's id in a device list.
+    suffix: str = ""
+    # Where its MIG instance lies, once that has been checked.
+    geometry: int = -1
+    slices: frozenset[int] = frozenset()
 
 
 # The grants of each container, init containers first.
@@ -66,9 +84,8 @@ class Ask:
     cores: int | None
 
     @classmethod
-    def of(cls, container: Container) -> Self:
+    def of(cls, container: Container, names: tuple[str, ...] = (GPU, MEMORY, MEMORY_PERCENT, CORES)) -> Self:
         limits = container.resources.limits
-        names = (GPU, MEMORY, MEMORY_PERCENT, CORES)
         return cls(*(int(parse_quantity(limits[name])) if name in limits else None for name in names))
 
     @property
@@ -96,35 +113,37 @@ def decode_cards(text: str) -> list[Card]:
             return msgspec.json.decode(text, type=list[Card])
         return [_decode_legacy_card(entry) for entry in text.split(":") if entry]
     except (ValueError, msgspec.DecodeError) as error:
-        raise AllocationError(f"the node's {REGISTER} cannot be read: {error}") from error
+        raise AllocationError(f"the node's list of cards cannot be read: {error}") from error
 
 
 def _decode_legacy_card(entry: str) -> Card:
     match entry.split(","):
-        case [uuid, slots, memory, cores, _model, _numa, health, *newer] if len(newer) in (0, 2):
+        case [uuid, slots, memory, cores, model, _numa, health, *newer] if len(newer) in (0, 2):
+            index, mode = newer or ("0", "")
             healthy = health.lower() in ("true", "t", "1")
-            return Card(uuid, count=int(slots), devmem=int(memory), devcore=int(cores), health=healthy)
+            return Card(uuid, int(index), int(slots), int(memory), int(cores), model, mode, healthy)
     raise ValueError(f"{entry!r} has neither 7 nor 9 fields")
 
 
-def decode_rows(text: str, containers: int) -> Rows:
+def decode_rows(text: str, containers: int, word: str = VENDOR) -> Rows:
     """Read a device list as one row a container. Only empty rows at its end may be missing or spare."""
-    rows = [[_decode_grant(entry) for entry in row.split(":") if "," in entry] for row in text.split(";")]
+    rows = [[_decode_grant(entry, word) for entry in row.split(":") if "," in entry] for row in text.split(";")]
     if any(rows[containers:]):
         raise AllocationError(f"the device list {text!r} has a row beyond the last container")
     return rows[:containers] + [[] for _ in range(containers - len(rows))]
 
 
-def _decode_grant(entry: str) -> Grant:
+def _decode_grant(entry: str, word: str) -> Grant:
     match entry.split(","):
-        case [uuid, vendor, memory, cores, *_] if vendor == VENDOR and memory.isdecimal() and cores.isdecimal():
-            return Grant(uuid, int(memory), int(cores))
-    raise AllocationError(f"the device {entry!r} is not of the form UUID,{VENDOR},MiB,cores")
+        case [id_, vendor, memory, cores, *_] if vendor == word and memory.isdecimal() and cores.isdecimal():
+            uuid = id_.partition("[")[0]
+            return Grant(uuid, int(memory), int(cores), id_.removeprefix(uuid))
+    raise AllocationError(f"the device {entry!r} is not of the form UUID,{word},MiB,cores")
 
 
-def encode_rows(rows: Rows) -> str:
+def encode_rows(rows: Rows, word: str = VENDOR) -> str:
     return "".join(
-        "".join(f"{grant.card},{VENDOR},{grant.memory_mib},{grant.cores}:" for grant in row) + ";" for row in rows
+        "".join(f"{it.card}{it.suffix},{word},{it.memory_mib},{it.cores}:" for it in row) + ";" for row in rows
     )
 
 

@@ -1,4 +1,4 @@
-"""One node's GPU device plugin: HAMi's if the node has registered cards, else NVIDIA's plain one.
+"""One node's device plugins: HAMi's if the node has registered cards, else the vendor's plain one.
 
 Allocate is not told which pod it serves, so HAMi's plugin reads that from the node lock, and would hand
 one pod's cards to another. Ours finds the pod the same way, but then compares it with the true one.
@@ -9,29 +9,29 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from stowage.sandbox.node import hami
+from stowage.sandbox.node import cambricon, hami, koordlet
 from stowage.sandbox.node.audit import audit_plain, audit_shared
 from stowage.sandbox.node.client import Client
+from stowage.sandbox.node.dialects import Dialect, dialect_of
 from stowage.sandbox.node.hami import AllocationError, Ask, Grant
 from stowage.sandbox.node.objects import Node, Pod
 
 
 def needs_plugin(pod: Pod) -> bool:
-    return hami.TO_ALLOCATE in pod.metadata.annotations or any(
-        Ask.of(container).wants_gpu for container in pod.all_containers
-    )
+    return dialect_of(pod) is not None or cambricon.is_wanted_by(pod) or koordlet.is_wanted_by(pod)
 
 
 class DevicePlugin:
     def __init__(self, client: Client, node_name: str) -> None:
         self._client, self._node_name = client, node_name
-        # Both by pod UID.
+        # All by pod UID.
         self._unserved: dict[str, Pod] = {}
         self._in_use: dict[str, list[Grant]] = {}
+        self._held: dict[str, koordlet.Holdings] = {}
 
     def expect(self, pod: Pod) -> Pod | None:
         """Note that a pod was bound here. Return an earlier one that the lock should still be guarding."""
-        if hami.TO_ALLOCATE not in pod.metadata.annotations:
+        if not any(key.endswith("-devices-to-allocate") for key in pod.metadata.annotations):
             return None
         earlier = next(iter(self._unserved.values()), None)
         self._unserved[pod.metadata.uid] = pod
@@ -40,44 +40,76 @@ class DevicePlugin:
     def forget(self, uid: str) -> None:
         self._unserved.pop(uid, None)
         self._in_use.pop(uid, None)
+        self._held.pop(uid, None)
 
     async def serve(self, pod: Pod, *, delay: float, runs_hami: bool, shifted_rows: bool) -> None:
         """Give each container its cards, or raise. `runs_hami` is what the node may not yet have said."""
         try:
-            for index in _containers_to_allocate(pod):
-                await asyncio.sleep(delay)
-                node = await self._client.node(self._node_name)
-                if node is None:
-                    raise AllocationError("the node is gone")
-                if hami.REGISTER in node.metadata.annotations:
-                    await self._allocate(pod, index, node, shifted_rows=shifted_rows)
+            if koordlet.is_wanted_by(pod):
+                await self._pin(pod, await self._node(0))
+            if cambricon.is_wanted_by(pod):
+                await self._make_instance(pod, await self._node(delay))
+            if (dialect := dialect_of(pod)) is None:
+                return
+            for index in _containers_to_allocate(pod, dialect):
+                node = await self._node(delay)
+                if dialect.register in node.metadata.annotations:
+                    await self._allocate(pod, index, node, dialect, shifted_rows=shifted_rows)
                 elif runs_hami:
                     raise AllocationError("the node has not registered its cards yet")
+                elif koordlet.hands_out_cards(node):
+                    await self._pin(pod, node)
                 else:
-                    audit_plain(pod, node)
+                    audit_plain(pod, node, dialect)
         except AllocationError:
             self.forget(pod.metadata.uid)
             if hami.BIND_PHASE in pod.metadata.annotations:
                 await self._conclude(pod, "failed")
             raise
 
-    async def _allocate(self, admitted: Pod, container_index: int, node: Node, *, shifted_rows: bool) -> None:
+    async def _node(self, delay: float) -> Node:
+        await asyncio.sleep(delay)
+        if (node := await self._client.node(self._node_name)) is None:
+            raise AllocationError("the node is gone")
+        return node
+
+    def _others(self, pod: Pod) -> list[Grant]:
+        return [grant for owner, grants in self._in_use.items() if owner != pod.metadata.uid for grant in grants]
+
+    async def _pin(self, pod: Pod, node: Node) -> None:
+        uid, paths = pod.metadata.uid, (koordlet.DEVICES, koordlet.TOPOLOGIES)
+        device, topology = [await self._client.custom(f"{path}/{self._node_name}") for path in paths]
+        others = [held for owner, held in self._held.items() if owner != uid]
+        self._held[uid] = koordlet.audit(pod, node, device, topology, others)
+
+    async def _make_instance(self, pod: Pod, node: Node) -> None:
+        self._in_use[pod.metadata.uid] = [await cambricon.choose(self._client, pod, node, self._others(pod))]
+        self._unserved.pop(pod.metadata.uid, None)
+        await cambricon.conclude(self._client, pod)
+
+    async def _allocate(
+        self, admitted: Pod, container_index: int, node: Node, dialect: Dialect, *, shifted_rows: bool
+    ) -> None:
         pod = await self._pending_pod(node)
         if shifted_rows:
             pod = _with_a_row_for_each_container(pod)
         uid = pod.metadata.uid
         if uid != admitted.metadata.uid:
             raise AllocationError(f"the plugin would give it the cards of {pod.key}")
-        others = [grant for owner, grants in self._in_use.items() if owner != uid for grant in grants]
-        granted = audit_shared(pod, node, others)
+        granted = audit_shared(pod, node, dialect, self._others(pod))
 
-        rows = hami.decode_rows(pod.metadata.annotations.get(hami.TO_ALLOCATE, ""), len(granted))
-        if any(rows[:container_index]) or rows[container_index:] != granted[container_index:]:
-            raise AllocationError(f"its {hami.TO_ALLOCATE} does not match its {hami.ALLOCATED}")
+        word = dialect.word_on(hami.decode_cards(node.metadata.annotations[dialect.register]))
+        rows, allocated = (
+            hami.decode_rows(pod.metadata.annotations.get(key, ""), len(granted), word)
+            for key in (dialect.to_allocate, dialect.allocated)
+        )
+        if any(rows[:container_index]) or rows[container_index:] != allocated[container_index:]:
+            raise AllocationError(f"its {dialect.to_allocate} does not match its {dialect.allocated}")
         rows[container_index] = []
-        # Simulated init containers finish at once, so only the running pod's grants stay in use.
-        self._in_use[uid] = [grant for index in pod.stages()[-1] for grant in granted[index]]
-        await self._client.annotate_pod(pod, {hami.TO_ALLOCATE: hami.encode_rows(rows)})
+        # Simulated init containers finish at once, so only the running pod's grants stay in use, and MIG instances.
+        running = pod.stages()[-1]
+        self._in_use[uid] = [it for index, row in enumerate(granted) for it in row if index in running or it.slices]
+        await self._client.annotate_pod(pod, {dialect.to_allocate: hami.encode_rows(rows, word)})
         if not any(rows):
             await self._conclude(pod, "success")
 
@@ -124,12 +156,12 @@ def _with_a_row_for_each_container(pod: Pod) -> Pod:
     return replace(pod, metadata=replace(pod.metadata, annotations=annotations))
 
 
-def _containers_to_allocate(pod: Pod) -> list[int]:
+def _containers_to_allocate(pod: Pod, dialect: Dialect) -> list[int]:
     """A kubelet calls Allocate only for containers with a card count; the others would get no GPU."""
-    asks = [Ask.of(container) for container in pod.all_containers]
+    asks = [dialect.ask(container) for container in pod.all_containers]
     for container, ask in zip(pod.all_containers, asks, strict=True):
         if ask.wants_gpu and not ask.cards:
-            raise AllocationError(f"container {container.name} asks for a share but has no {hami.GPU} limit")
+            raise AllocationError(f"container {container.name} asks for a share but has no {dialect.count} limit")
     if indexes := [index for index, ask in enumerate(asks) if ask.cards]:
         return indexes
-    raise AllocationError(f"it has {hami.TO_ALLOCATE}, but no container has a {hami.GPU} limit")
+    raise AllocationError(f"it has {dialect.to_allocate}, but no container has a {dialect.count} limit")

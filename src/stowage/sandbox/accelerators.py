@@ -1,0 +1,63 @@
+"""The cards of a simulated machine."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import msgspec
+
+from stowage.formats.config import GpusConfig, HamiConfig
+from stowage.model.errors import InputError
+from stowage.model.node import Cut
+from stowage.sandbox.node import dialects, hami
+
+CAMBRICON, KOORDINATOR = "cambricon", "koordinator"
+
+
+@dataclass(frozen=True)
+class Gpus:
+    count: int = 1
+    model: str = "Tesla T4"
+    memory_mib: int = 15360
+    # One share a card means the vendor's plain device plugin; more means HAMi's.
+    shares: int = 10
+    vendor: str = "nvidia"
+    cores: int = hami.ALL
+    mode: str = "hami-core"
+    profiles: tuple[hami.Profile, ...] = ()
+    # The MiB and cores of each instance, in each geometry.
+    geometries: Sequence[Sequence[tuple[int, int]]] = ()
+
+    @classmethod
+    def of(cls, config: GpusConfig, names: HamiConfig) -> Self:
+        vendor, usual = (config.vendor or "nvidia").lower(), dict[str, object]()
+        if vendor not in (*dialects.DIALECTS, CAMBRICON, KOORDINATOR):
+            raise InputError(f"the sandbox cannot simulate {config.vendor}'s cards.", "leave that node group out.")
+        if isinstance(dialect := dialects.DIALECTS.get(vendor), dialects.Ascend):
+            memory, cores, templates = dialects.NPUS[dialect.word]
+            usual = {"model": dialect.word, "memory_mib": memory, "shares": memory // min(templates), "mode": ""}
+            usual["cores"] = hami.ALL if config.mode == "hami-core" else cores
+        elif dialect and dialect is not dialects.NVIDIA:
+            usual = {"model": dialect.word, "shares": 4 if vendor == "hygon" else 10, "mode": ""}
+        if config.cuts:
+            usual = {"mode": "mig", "profiles": _profiles(config.cuts)}
+        elif config.mode == "mig":
+            usual = {"geometries": names.devices.geometries_of(config.model or "")}
+        given = {key: it for key, it in msgspec.structs.asdict(config).items() if it is not None and key != "cuts"}
+        return cls(**{**usual, **given, "vendor": vendor})
+
+    @property
+    def registers(self) -> bool:
+        """Whether it lists its cards in an annotation."""
+        plain = self.shares == 1 and self.vendor in ("nvidia", "amd") and self.mode != "mig"
+        return self.vendor in dialects.DIALECTS and not plain
+
+
+def _profiles(cuts: Sequence[Cut]) -> tuple[hami.Profile, ...]:
+    """The profiles as they were configured. Each placement was read as a cut named after its profile."""
+    placements: dict[tuple[str, int, int], list[hami.Placement]] = {}
+    for cut in cuts:
+        size = cut.slots.bit_count()
+        placed = hami.Placement(cut.slots.bit_length() - size, size)
+        placements.setdefault((cut.name.rpartition("@")[0], cut.memory_mib, cut.cores), []).append(placed)
+    return tuple(hami.Profile(*profile, tuple(each)) for profile, each in placements.items())
