@@ -16,7 +16,7 @@ from stowage.formats.spelling import nearest
 from stowage.model.errors import InputError
 from stowage.model.group import Pool
 from stowage.model.snapshot import Snapshot
-from stowage.planning import pipeline
+from stowage.planning import provision
 from stowage.planning.explain import explain_all
 from stowage.report.capacity.document import Capacity
 from stowage.report.documents import Explanation, Plan
@@ -57,7 +57,7 @@ def load(
 
 def plan(snapshot: Snapshot) -> Plan:
     """Where pending pods would go, who would be evicted, which nodes to add and remove, and the cost."""
-    return plan_document(pipeline.plan(snapshot), snapshot)
+    return plan_document(provision.plan(snapshot), snapshot)
 
 
 def explain(snapshot: Snapshot, pods: Iterable[str] = ()) -> Explanation:

@@ -1,7 +1,7 @@
 """What a capacity source is given, and what it answers."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeVar
 
 import msgspec
 
@@ -11,6 +11,9 @@ from stowage.model.errors import ClusterError, InputError
 from stowage.model.pod import Pod
 from stowage.model.selectors import Labels
 from stowage.model.value import Value
+
+if TYPE_CHECKING:
+    from stowage.engine.cluster import Cluster
 
 Found = TypeVar("Found")
 Settings = TypeVar("Settings")
@@ -49,10 +52,10 @@ class Admission(NamedTuple):
 class QueueView:
     """The cluster at one moment, and the queue that is asked about."""
 
-    def __init__(self, source: str, queue: str, snapshot: Stocktaking) -> None:
+    def __init__(self, source: str, queue: str, snapshot: Stocktaking, cluster: "Cluster") -> None:
         self.queue = queue
-        # Internal, as a snapshot's fields are.
-        self.snapshot = snapshot
+        # These two are internal, and only to be read.
+        self.snapshot, self.cluster = snapshot, cluster
         self._source = source
 
     def objects(self, kind: str) -> list[dict[str, Any]]:

@@ -121,6 +121,7 @@ class Reporter:
                     running=tuple(each.placement for each in records if each.node),
                     pending=tuple(each.pod for each in records if each.pending),
                     holds=tuple(cluster.holds.values()),
+                    reservations=tuple(cluster.reservations.values()),
                     surroundings=cluster.surroundings,
                     fleet=fleet,
                     settings=cluster.settings,

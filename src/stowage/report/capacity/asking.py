@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from stowage import queues
+from stowage.engine.cluster import Cluster
 from stowage.formats.shelf import Stocktaking
 from stowage.model.errors import InputError, StowageError
 from stowage.queues.source import Admission, CapacitySource, Probe, QueueView, tightest
@@ -13,13 +14,13 @@ from stowage.queues.source import Admission, CapacitySource, Probe, QueueView, t
 class Asked:
     """A source on top of the default one. Once it has failed, it has a `problem`, and its answers mean nothing."""
 
-    def __init__(self, snapshot: Stocktaking, name: str, queue: str) -> None:
+    def __init__(self, snapshot: Stocktaking, cluster: Cluster, name: str, queue: str) -> None:
         """Raises InputError for a mistake of the caller's."""
         self.name, self.problem = name, ""
         self._sources: list[CapacitySource] = []
         with self._contained():
             for each, own in {queues.DEFAULT: "", name: queue}.items():
-                self._sources.insert(0, queues.find(each)(QueueView(each, own, snapshot)))
+                self._sources.insert(0, queues.find(each)(QueueView(each, own, snapshot, cluster)))
 
     def admit(self, probe: Probe) -> Admission:
         with self._contained():

@@ -27,7 +27,7 @@ def gpu_pools(taker: Stocktaker, source: str, queue: str) -> dict[str, Any]:
     charged = [
         each.node for each in taker.snapshot.running if modelplane.costs_a_node(each.pod) and not each.pod.terminating
     ]
-    asked = Asked(taker.snapshot, source, queue)
+    asked = Asked(taker.snapshot, cluster, source, queue)
     with cluster.trial():
         standing = taker.standing(asked)
         summaries = summarise(cluster, taker.pools, standing.stock)

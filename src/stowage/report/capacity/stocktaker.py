@@ -62,7 +62,7 @@ class Stocktaker:
     def report(self, fits: Sequence[Fit], source: str, queue: str) -> Capacity:
         """Raises InputError."""
         templates = [self.reader.read(each, namespace_of(queue)) for each in fits]
-        asked = Asked(self.snapshot, source, queue)
+        asked = Asked(self.snapshot, self.cluster, source, queue)
         summaries, tallies = self._tally(asked, templates)
         # Every question is put first, since a failure in any of them makes all the answers unknown.
         admitted = [self._admissions(asked, *each) for each in zip(fits, templates, strict=True)]
