@@ -58,6 +58,7 @@ async def test_the_page_and_the_metrics_follow_the_cluster(start_sandbox, start_
         assert list((await scraped(run, "hami_vgpu_memory_allocated_bytes")).values()) == [9000 << 20]
         assert "vGPUMemoryAllocated" in (await get(f"{run.url}/metrics?hami=legacy"))[1]
         assert "chat" not in (await get(f"{run.url}/metrics?hami=none"))[1]
+        assert samples((await get(f"{run.url}/metrics?name[]=stowage_leader"))[1]) == {"stowage_leader": {"": 1}}
         assert (await get(f"{run.url}/metrics?hami=old"))[0] == 400
         assert (await get(f"{run.url}/figures"))[0] == 404
         assert (await get(f"{run.page_url}/figures", headers={"Host": "rebound.example"}))[0] == 403

@@ -1,12 +1,16 @@
 """`plan --html`, in a real browser."""
 
 import json
+import socket
 
 import pytest
 from playwright.async_api import expect
+from structlog.testing import capture_logs
 from typer.testing import CliRunner
 
 from stowage.cli import app
+from stowage.controllers.observer import Observer
+from stowage.controllers.page import serving_page
 from stowage.model.errors import InputError
 from tests.browser import browsing
 from tests.builders import a_card, a_config, a_node, a_share, on
@@ -114,3 +118,11 @@ def test_a_bad_place_for_the_page_is_refused_and_nothing_is_lost(draw, tmp_path,
     with pytest.raises(InputError, match=said):
         draw([], a_config(), html)
     assert (tmp_path / "cluster.json").read_text() == "[]"
+
+
+async def test_a_port_that_is_taken_costs_only_the_page():
+    with socket.create_server(("127.0.0.1", 0)) as taken, capture_logs() as logged:
+        async with serving_page(taken.getsockname(), Observer()):
+            assert [(each["event"], each["hint"]) for each in logged] == [
+                ("the page is not served", "choose another with --ui-listen.")
+            ]

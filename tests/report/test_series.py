@@ -7,11 +7,12 @@ from pathlib import Path
 import pytest
 import yaml
 from prometheus_client import generate_latest
+from prometheus_client.metrics import MetricWrapperBase
 from prometheus_client.parser import text_string_to_metric_families
 
 from stowage.controllers import metrics
 from stowage.formats.config import HamiConfig
-from stowage.planning import pipeline
+from stowage.planning import provision
 from stowage.report.scene import Scene
 from stowage.report.series import hami_series, own_series
 from tests.builders import a_card, a_node, a_share, on
@@ -25,7 +26,7 @@ MIB = 1 << 20
 def scrape(load):
     def text(objects, config=None, legacy=False):
         snapshot = load(*objects, config=config)
-        scene = Scene.planned(snapshot, pipeline.plan(snapshot))
+        scene = Scene.planned(snapshot, provision.plan(snapshot))
         hami = hami_series(scene, HamiConfig(), lambda uid: ("a", "b") if "pair" in uid else (), legacy=legacy)
         return b"".join([own_series(scene), *hami]).decode()
 
@@ -124,13 +125,11 @@ def test_a_groups_counters_go_with_it():
 
 
 def test_the_dashboard_the_alerts_and_the_manual_name_only_what_exists(scrape, fleet):
-    metrics.EVICTIONS.labels("Preempted")
     metrics.count_only(["t4"])
-    families = [
-        each
-        for each in text_string_to_metric_families(generate_latest().decode() + scrape(*fleet))
-        if each.name.startswith("stowage_")
+    counted = [
+        each for metric in vars(metrics).values() if isinstance(metric, MetricWrapperBase) for each in metric.collect()
     ]
+    families = [*counted, *(each for each in text_string_to_metric_families(scrape(*fleet)) if "stowage" in each.name)]
     labels = {sample.name: set(sample.labels) for family in families for sample in family.samples}
     panels = json.loads((MONITORING / "dashboard.json").read_text())["panels"]
     (group,) = yaml.safe_load((MONITORING / "alerts.yaml").read_text())["groups"]

@@ -21,7 +21,7 @@ def plan(
 ) -> None:
     """Show where pending pods would go, which nodes to add and remove, and the cost. Changes nothing."""
     from stowage import library
-    from stowage.planning import pipeline
+    from stowage.planning import provision
     from stowage.report.results import plan_document
     from stowage.report.tables import plan_table
 
@@ -29,7 +29,7 @@ def plan(
         _check_target(html, inputs=[*map(Path, files or ()), *filter(None, (config, kubeconfig))])
     snapshot = library.load(*files or (), config=config, live=live, kubeconfig=kubeconfig, context=context, sources=())
     announce_compiling()
-    decided = pipeline.plan(snapshot)
+    decided = provision.plan(snapshot)
     if html:
         from stowage.report.page import Mode, document, figures
         from stowage.report.scene import Scene

@@ -3,15 +3,13 @@
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import TYPE_CHECKING
 
 from aiohttp import web
-from prometheus_client import generate_latest
+from prometheus_client import REGISTRY, generate_latest
 
+from stowage.controllers.observer import Observer
 from stowage.model.errors import StowageError
-
-if TYPE_CHECKING:
-    from stowage.controllers.observer import Observer
+from stowage.report.series import hami_series, own_series
 
 _TEXT_FORMAT = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
 _HAMI_NAMES = ("current", "legacy", "none")
@@ -37,11 +35,7 @@ async def serving(host: str, port: int, flag: str, routes: Iterable[web.RouteDef
 
 @asynccontextmanager
 async def serving_health(
-    host: str,
-    port: int,
-    is_ready: Callable[[], bool],
-    observer: "Observer | None" = None,
-    routes: Iterable[web.RouteDef] = (),
+    host: str, port: int, is_ready: Callable[[], bool], observer: Observer, routes: Iterable[web.RouteDef]
 ) -> AsyncIterator[None]:
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
@@ -54,25 +48,25 @@ async def serving_health(
         yield
 
 
-async def _metrics(observer: "Observer | None", request: web.Request) -> web.StreamResponse:
+async def _metrics(observer: Observer, request: web.Request) -> web.StreamResponse:
     if (hami := request.query.get("hami", "current")) not in _HAMI_NAMES:
         raise web.HTTPBadRequest(text=f"hami must be one of {', '.join(_HAMI_NAMES)}\n")
+    if names := request.query.getall("name[]", ()):
+        return web.Response(body=generate_latest(REGISTRY.restricted_registry(names)), headers=_TEXT_FORMAT)
     # A standby says nothing of the cluster, or every sum over replicas would be double.
-    pieces = _of_the_cluster(observer, hami) if observer and observer.leading else iter(())
+    pieces = _of_the_cluster(observer, hami) if observer.leading else None
     response = web.StreamResponse(headers=_TEXT_FORMAT)
     response.enable_compression()
     with suppress(ConnectionError):
         await response.prepare(request)
         await response.write(generate_latest())
-        while observer and (piece := await observer.aside(partial(next, pieces, b""))):
+        while pieces and (piece := await observer.aside(partial(next, pieces, b""))):
             await response.write(piece)
     return response
 
 
-def _of_the_cluster(observer: "Observer", hami: str) -> Iterator[bytes]:
+def _of_the_cluster(observer: Observer, hami: str) -> Iterator[bytes]:
     """Takes the scene now, and leaves all the work on it to whoever iterates."""
-    from stowage.report.series import hami_series, own_series
-
     scene, mirror = observer.scene(), observer.mirror
     assert mirror
 

@@ -4,6 +4,8 @@ from collections.abc import Collection
 
 from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
 
+from stowage.model.plan import EvictionReason
+
 # Each would be a second series that no dashboard reads.
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
@@ -35,6 +37,8 @@ NODES_WITHOUT_USAGE = Gauge("stowage_nodes_without_usage", "Nodes with no fresh 
 # A counter that first appears at 1 has not increased, as Prometheus sees it.
 for _result in ("bound", "failed"):
     BINDS.labels(_result)
+for _reason in EvictionReason:
+    EVICTIONS.labels(_reason)
 
 
 def count_only(groups: Collection[str]) -> None:

@@ -53,6 +53,8 @@ class UsageFeed:
         self._nodes_by_uid[metadata.uid] = metadata.name
         if (report := _readable(raw, usage.read_node_metric)) and self._take(report):
             self._with_agent.add(report.node)
+        elif metadata.name in self._with_agent:
+            self._forget(metadata.name)
 
     def _metric_gone(self, uid: str) -> None:
         if (node := self._nodes_by_uid.pop(uid, "")) in self._with_agent:

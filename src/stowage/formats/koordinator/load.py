@@ -42,7 +42,7 @@ def thresholds_of(annotations: wire.Strings, policy: LoadPolicy) -> Thresholds |
     if not (policy.enabled and THRESHOLDS in annotations):
         return None
     usual = policy.thresholds
-    with suppress(ValueError):
+    with suppress(ValueError, RecursionError):
         own = msgspec.json.decode(annotations[THRESHOLDS], type=_Thresholds)
         prod = _pair(own.prod_usage_thresholds) if own.prod_usage_thresholds else usual.prod
         if (over := own.aggregated_usage).usage_thresholds and over.usage_aggregation_type:
@@ -94,7 +94,7 @@ def _customised(usual: Estimation, annotations: wire.Strings) -> Estimation:
         return int(text) if text.isdecimal() and len(text) < 10 else otherwise
 
     percent = usual.percent
-    with suppress(ValueError):
+    with suppress(ValueError, RecursionError):
         percent = _pair(msgspec.json.decode(annotations.get(_PERCENT, "{}"), type=_Percentages), percent)
     return Estimation(
         percent, seconds(_AFTER_SCHEDULED, usual.after_scheduled), seconds(_AFTER_INITIALIZED, usual.after_initialized)

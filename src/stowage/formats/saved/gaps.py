@@ -7,7 +7,7 @@ from stowage.formats.objects.nodes import NodeRecord
 from stowage.formats.objects.pods import PodRecord
 from stowage.formats.saved.document import Warn
 
-_ADVICE = "Without other namespaces' pods, nodes look emptier than they are"
+_ADVICE = "If other namespaces have pods too, nodes look emptier than they are"
 # `cluster-info dump` writes one of these for each namespace that it covers, and nobody else still lists them.
 _ONE_A_NAMESPACE = "ReplicationControllerList"
 # Unless told otherwise it covers kube-system and the current one. Every cluster has more.

@@ -1,7 +1,8 @@
 // The nodes: a tile for each, the map of them all, and one in detail.
 
 const NODES_AT_ONCE = 60;
-const MAP_HEIGHT = 160;
+const MAP_HEIGHT = 200;
+const MUCH_STRANDED = 0.25;
 const STATES = {
   new: ["to be added", "good"],
   starting: ["starting", "good"],
@@ -165,32 +166,27 @@ function drawNodes() {
   });
 }
 
-/** A large cluster at a glance: a square for each node, filled as its cards are. */
+/** By GPU memory or, for a node that has none or does not say, by CPU. */
+const fullness = (node) =>
+  Math.min(node.memory ? 1 - node.free / node.memory : node.requested[0] / (node.total[0] || 1), 1);
+
+/** A large cluster at a glance. */
 function drawMap(nodes) {
   const map = at("map");
-  if ((map.hidden = figures.nodes.length <= NODES_AT_ONCE || !nodes.length)) return;
+  if ((map.parentNode.hidden = figures.nodes.length <= NODES_AT_ONCE || !nodes.length)) return;
   const width = map.clientWidth;
   const side = Math.max(Math.min(Math.floor(Math.sqrt((width * MAP_HEIGHT) / nodes.length)), 20), 5);
   const across = Math.floor(width / side);
   having(map, { width: width * devicePixelRatio, height: Math.ceil(nodes.length / across) * side * devicePixelRatio });
   const pen = map.getContext("2d");
   const style = getComputedStyle(map);
-  const [free, taken, stranded, bad] = ["line", "taken", "stranded", "bad"].map((name) =>
-    style.getPropertyValue(`--${name}`),
-  );
+  const [taken, stranded, bad] = ["taken", "stranded", "bad"].map((name) => style.getPropertyValue(`--${name}`));
   pen.scale(devicePixelRatio, devicePixelRatio);
   nodes.forEach((node, index) => {
-    const used = node.memory ? Math.min(1 - node.free / node.memory, 1) : 0;
-    const layers = [
-      [node.state === "not_ready" ? bad : free, 1],
-      [stranded, used + node.stranded / (node.memory || 1)],
-      [taken, used],
-    ];
-    for (const [colour, share] of layers) {
-      const height = (side - 1) * Math.min(share, 1);
-      pen.fillStyle = colour;
-      pen.fillRect((index % across) * side, (Math.floor(index / across) + 1) * side - 1 - height, side - 1, height);
-    }
+    const trouble = node.state === "not_ready" ? bad : node.stranded > node.memory * MUCH_STRANDED && stranded;
+    pen.fillStyle = trouble || taken;
+    pen.globalAlpha = trouble ? 1 : 0.1 + 0.9 * fullness(node) ** 2;
+    pen.fillRect((index % across) * side, Math.floor(index / across) * side, side - 1, side - 1);
   });
   const under = ({ offsetX, offsetY }) =>
     offsetX < across * side && nodes[Math.floor(offsetY / side) * across + Math.floor(offsetX / side)];

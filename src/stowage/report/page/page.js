@@ -10,6 +10,7 @@ let figures = JSON.parse(at("figures").textContent);
 let view = "All";
 let shown = NODES_AT_ONCE;
 let opened = null;
+const lengths = new Map([["warnings", 3]]);
 
 const terms = () => at("filter").value.toLowerCase().split(/\s+/).filter(Boolean);
 const mentions = (text, sought) => sought.every((term) => text.toLowerCase().includes(term));
@@ -52,17 +53,14 @@ function draw() {
   const asOf = figures.at ? ` for the cluster as of ${time.toLocaleString([], MOMENT)}` : "";
   setStatus(
     ...{
-      plan: [
-        `A plan${asOf}. Nothing has been changed.`,
-        "",
-      ],
+      plan: [`A plan${asOf}. Nothing has been changed.`, ""],
       leader: [`Live, as of ${time.toLocaleTimeString()}`, "live"],
       standby: [`Live, as of ${time.toLocaleTimeString()}. This replica stands by, so it has no plan to show.`, "live"],
     }[figures.mode],
   );
   fill(
     at("warnings"),
-    capped(figures.warnings, 3, (each) => el("p.warning", `Warning: ${each}`)),
+    capped("warnings", figures.warnings, (each) => el("p.warning", `Warning: ${each}`)),
   );
   drawTotals();
   drawPools();
@@ -81,17 +79,20 @@ function setStatus(text, tone) {
   having(at("status"), { textContent: text, className: tone });
 }
 
-/** The first few, and a button that adds as many again. */
-function capped(items, most, drawn) {
-  const more = items.length > most && el("button.entry.faint", `Show more of the other ${number(items.length - most)}`);
-  if (more) more.onclick = () => more.replaceWith(...capped(items.slice(most), 2 * most, drawn));
-  return [...items.slice(0, most).map(drawn), more].filter(Boolean);
+/** The first few of a list, and a button for more. How many were asked for outlasts a change of figures. */
+function capped(list, items, drawn) {
+  const most = lengths.get(list) ?? ENTRIES;
+  const more = having(el("button.entry.faint", `Show more of the other ${number(items.length - most)}`), {
+    onclick: () => (lengths.set(list, 3 * most), draw()),
+  });
+  return [items.slice(0, most).map(drawn), items.length > most && more];
 }
 
 function drawTotals() {
   const total = (field) => sum(figures.pools, (pool) => pool.cards[field]);
   const cards = { memory: total("memory"), free: total("free"), stranded: total("stranded") };
   const waiting = sum(figures.waiting, (each) => each.pods.length);
+  const withCards = sum(figures.pools, (pool) => (pool.cards.total ? pool.ready : 0));
   const { cost, plan, placed } = figures;
   const change = cost != null && plan?.costPerHour.after != null ? plan.costPerHour.after - plan.costPerHour.before : 0;
   const tile = (title, figure, ...rest) => el(".panel", el("h3", title), el("p.figure", figure), rest);
@@ -99,7 +100,9 @@ function drawTotals() {
     at("totals"),
     tile(
       "GPU memory",
-      [percent(cards.memory - cards.free, cards.memory), el("small", ` taken, of ${size(cards.memory)}`)],
+      !cards.memory
+        ? ["–", el("small", " no card says its size")]
+        : [percent(cards.memory - cards.free, cards.memory), el("small", ` taken, of ${size(cards.memory)}`)],
       memoryBar(cards),
       el(
         ".keys",
@@ -112,22 +115,13 @@ function drawTotals() {
     ),
     tile(
       "Cards",
-      [
-        number(total("total")),
-        el(
-          "small",
-          ` on ${counted(
-            sum(figures.pools, (pool) => (pool.cards.total ? pool.ready : 0)),
-            "node",
-          )}`,
-        ),
-      ],
-      el("p.faint", `${number(total("idle"))} idle`),
+      number(total("total")),
+      el("p.faint", `on ${counted(withCards, "node")}; ${number(total("idle"))} idle`),
     ),
     tile(
       "Pending pods",
       el(`span.${waiting ? "bad" : ""}`, number(waiting)),
-      el("p.faint", placed ? `after placing ${number(placed)}` : waiting ? "that have no node yet" : "none is waiting"),
+      el("p.faint", placed ? `after placing ${number(placed)}` : waiting ? "with no node yet" : "none is waiting"),
     ),
     tile(
       "Cost an hour",
@@ -135,7 +129,7 @@ function drawTotals() {
       el(
         "p.faint",
         cost == null
-          ? "Give each node group a pricePerHour."
+          ? "known once each node group has a pricePerHour"
           : change
             ? [el(`b.${change < 0 ? "good" : "warn"}`, signed(change)), " once the plan is carried out"]
             : "for the node groups",
@@ -174,7 +168,7 @@ function drawWaiting() {
     at("waiting"),
     el("h2", figures.mode === "plan" ? "Still pending" : "Pending"),
     !entries.length && el("p.faint", figures.waiting.length ? "No pending pod matches." : "No pod is waiting."),
-    capped(entries, ENTRIES, ({ reason, message, pods, since }) =>
+    capped("waiting", entries, ({ reason, message, pods, since }) =>
       el(
         ".entry",
         el(
@@ -227,11 +221,11 @@ function drawScaling() {
     at("scaling"),
     el(".row", el("h2", "Scaling"), (planned.length || resizes.length) && el("small.end", "cost an hour")),
     planned.length
-      ? [el("h3", "Planned"), capped(planned, ENTRIES, (drawn) => drawn())]
+      ? [el("h3", "Planned"), capped("planned", planned, (drawn) => drawn())]
       : el("p.faint", plan || !Object.keys(prices).length ? idle : "No plan has been made here."),
     resizes.length && [
       el("h3", "Recent"),
-      capped(resizes, ENTRIES, ({ at: then, group, before, after }) =>
+      capped("recent", resizes, ({ at: then, group, before, after }) =>
         entry(`${group}: ${before} → ${counted(after, "node")}`, [
           el("small", `${age(figures.at - then)} ago`),
           price(group, after - before),
@@ -251,7 +245,7 @@ function drawQuotas() {
   fill(
     at("quotas"),
     el("h2", "Quota"),
-    capped([...found.values()], ENTRIES, (rows) =>
+    capped("quotas", [...found.values()], (rows) =>
       el(
         ".entry",
         el(
