@@ -209,6 +209,13 @@ async def test_a_spot_pool_has_its_label_and_taint_once(world: AksWorld, listed:
     }
 
 
+@pytest.mark.parametrize(("zones", "want"), [(["2"], ["westus2-2"] * 2), (["1", "2"], [])])
+async def test_only_a_pool_in_one_zone_promises_it(world: AksWorld, zones: list[str], want: list[str]) -> None:
+    world.fake.add_pool("t4", availabilityZones=zones)
+
+    assert [value for key, value in (await world.describe()).labels.items() if key.endswith("/zone")] == want
+
+
 REFUSALS = {
     "quota": (web.HTTPBadRequest, "ErrCode_InsufficientVCPUQuota", "Requested 4, remaining 0.", NoCapacityError),
     "quota under busy's code": (web.HTTPConflict, "OperationNotAllowed", "Exceeds Cores quota.", NoCapacityError),

@@ -49,7 +49,7 @@ def test_a_missing_sdk_gives_the_command_that_installs_it(monkeypatch, provider:
             monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, sdk, None)
 
-    with pytest.raises(InputError, match=rf"pip install '\.\[{provider}\]'"):
+    with pytest.raises(InputError, match=r"-m pip install '(azure-identity|botocore|google-cloud-compute)>="):
         connect(CloudConfig(provider), Api())
 
 

@@ -2,14 +2,16 @@
 
 import asyncio
 
+import pytest
 import yaml
 
 import stowage
 from stowage.formats.state import ConfigMap, read_state
-from tests.builders import a_container, a_deployment, a_group, a_pod, a_share
+from tests.builders import a_deployment, a_group, a_share
 from tests.integration.hami_double import HamiScheduler
 from tests.integration.harness import NODES, by_name, create, events, eventually, read, refusal_of, running
 from tests.integration.test_run import purchases, scaling
+from tests.scaling.test_requests import TEMPLATE, a_request
 
 STATE = "/api/v1/namespaces/kube-system/configmaps"
 REQUESTS = "/apis/autoscaling.x-k8s.io/v1/namespaces/default/provisioningrequests"
@@ -82,7 +84,12 @@ async def test_a_kill_while_nodes_start_buys_nothing_twice_and_keeps_the_packing
     assert purchases(sandbox) == [("t4", 2)]
 
 
-async def test_a_kill_during_a_drain_leaves_no_taint_and_buys_nothing(start_sandbox, start_stowage):
+@pytest.mark.parametrize(
+    "afterwards",
+    [scaling(autoscaler={"scaleDown": {"unneededFor": "1h"}}), "kind: Config"],
+    ids=["the same groups", "its group is dropped"],
+)
+async def test_a_kill_during_a_drain_leaves_no_taint_and_buys_nothing(start_sandbox, start_stowage, afterwards):
     sandbox = await start_sandbox(scaling(a_group(min=2)))
     sandbox.kubelet.termination_seconds = 3600
     first = await start_stowage(
@@ -95,7 +102,7 @@ async def test_a_kill_during_a_drain_leaves_no_taint_and_buys_nothing(start_sand
     await eventually(lambda: tainted(sandbox))
 
     first.kill()
-    await start_stowage(sandbox.kubeconfig, scaling(autoscaler={"scaleDown": {"unneededFor": "1h"}}))
+    await start_stowage(sandbox.kubeconfig, afterwards)
 
     async def untainted():
         assert await tainted(sandbox) == []
@@ -119,19 +126,6 @@ async def test_a_dear_node_is_replaced_by_a_cheap_one_that_starts_first(start_sa
     assert [request[:2] for request in sandbox.cloud.requests] == [("cheap", "target"), ("dear", "remove")]
 
 
-def a_request(name, *counts):
-    spec = {
-        "provisioningClassName": "atomic-scale-up.stowage.dev",
-        "podSets": [{"podTemplateRef": {"name": "worker"}, "count": count} for count in counts],
-    }
-    return {
-        "apiVersion": "autoscaling.x-k8s.io/v1",
-        "kind": "ProvisioningRequest",
-        "metadata": {"name": name},
-        "spec": spec,
-    }
-
-
 async def test_a_provisioning_request_gets_all_its_nodes_or_none_and_keeps_them(start_sandbox, start_stowage):
     config = scaling(a_group(max=3))
     sandbox = await start_sandbox(config)
@@ -148,9 +142,7 @@ async def test_a_provisioning_request_gets_all_its_nodes_or_none_and_keeps_them(
         },
     }
     await sandbox.api.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition)
-    # No webhook has added the count of cards to a template.
-    template = {"metadata": {"name": "worker"}, "template": {"spec": a_pod("", a_container(gpumem=9000))["spec"]}}
-    await sandbox.api.create("/api/v1/namespaces/default/podtemplates", template)
+    await sandbox.api.create("/api/v1/namespaces/default/podtemplates", TEMPLATE)
     first = await start_stowage(sandbox.kubeconfig, config)
 
     async def says(name, status, reason):

@@ -25,6 +25,11 @@ LIMITS = [f"cluster.x-k8s.io/cluster-api-autoscaler-node-group-{end}-size" for e
 CAPACITY = {
     "capacity.cluster-autoscaler.kubernetes.io/labels": "gpu=on,node.kubernetes.io/instance-type=g5.xlarge",
     "capacity.cluster-autoscaler.kubernetes.io/taints": "sku=gpu:NoSchedule",
+    "capacity.cluster-autoscaler.kubernetes.io/cpu": "3500m",
+    "capacity.cluster-autoscaler.kubernetes.io/memory": "15Gi",
+    "capacity.cluster-autoscaler.kubernetes.io/maxPods": "many",
+    "capacity.cluster-autoscaler.kubernetes.io/gpu-type": "nvidia.com/gpu",
+    "capacity.cluster-autoscaler.kubernetes.io/gpu-count": "1",
 }
 
 _serials = count()
@@ -124,6 +129,10 @@ async def world(kubeconfig: Path) -> AsyncIterator[ClusterApiWorld]:
 
 class TestMachineDeployment(Contract):
     pass
+
+
+async def test_the_capacity_annotations_that_can_be_read_describe_its_nodes(world: ClusterApiWorld) -> None:
+    assert (await world.describe()).allocatable == {"cpu": 3500, "memory": 15 << 30, "nvidia.com/gpu": 1}
 
 
 async def test_one_conflict_is_overcome_by_reading_again(world: ClusterApiWorld) -> None:

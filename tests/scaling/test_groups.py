@@ -2,6 +2,9 @@
 
 import pytest
 
+from stowage import Pool
+from stowage.formats.config import parse_config
+from stowage.formats.roster import Roster
 from tests.builders import a_config, a_container, a_group, a_node, a_pod
 from tests.scaling.world import T4, a_used_node, added, shares
 
@@ -75,3 +78,38 @@ def test_a_group_with_the_plain_device_plugin_is_known(plan, objects, group, wan
     result = plan(*objects, *pods, config=a_config(group))
 
     assert (added(result), result.pending) == ({"t4": want}, [])
+
+
+TOLD = {"cpu": 8000, "nvidia.com/gpu": 2}
+DESCRIBED = {  # Situation: (the group's keys, its pool, the template's millicores, and each card's MiB and shares).
+    "the pool's machine type is looked up": ({}, {"instance_type": "Standard_NC4as_T4_v3"}, 3860, [(15360, 10)]),
+    "its own figures go before the catalogue's": (
+        {"instanceType": "Standard_NC4as_T4_v3"},
+        {"allocatable": {"cpu": 3000}},
+        3000,
+        [(15360, 10)],
+    ),
+    "a count alone stands for whole cards": ({}, {"allocatable": TOLD}, 8000, [(0, 1)] * 2),
+    "with their memory, they are shared": (
+        {"template": {"gpus": {"memoryMiB": 24000}}},
+        {"allocatable": TOLD},
+        8000,
+        [(24000, 10)] * 2,
+    ),
+    "the configuration has the last word": (
+        T4,
+        {"allocatable": TOLD, "instance_type": "g5.xlarge"},
+        4000,
+        [(15360, 10)],
+    ),
+}
+
+
+@pytest.mark.parametrize(("keys", "pool", "cpu", "cards"), DESCRIBED.values(), ids=DESCRIBED.keys())
+def test_the_cloud_fills_the_gaps_in_a_template(keys, pool, cpu, cards):
+    config = parse_config(a_config({"name": "t4", "max": 1} | keys), "test")
+
+    (group,) = Roster(config, (), {"t4": Pool(0, **pool)}, {}).groups({}, {})
+
+    assert group.template.allocatable["cpu"] == cpu
+    assert [(card.memory_mib, card.shares) for card in group.template.devices] == cards

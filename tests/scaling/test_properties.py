@@ -1,7 +1,6 @@
 """What must hold of the plan for any cluster."""
 
 import random
-from collections import Counter
 
 import pytest
 from msgspec.structs import replace
@@ -10,62 +9,19 @@ import stowage
 from stowage.engine.cluster import Cluster
 from stowage.model.pod import Purpose
 from stowage.planning import pipeline
-from stowage.planning.outcome import net_effect
 from stowage.planning.promises import keep_promises
 from stowage.planning.scale_down import reserve, reserve_onto
 from stowage.planning.schedule import schedule
 from stowage.planning.units import admit
-from stowage.report.results import plan_document
-from tests.builders import a_node
-from tests.scaling.world import ZONE, World, added, removed
+from tests.scaling.planned import Planned
+from tests.scaling.world import World, removed
 
 pytestmark = pytest.mark.parametrize("seed", range(40))
-
-
-class Planned:
-    def __init__(self, world, load):
-        self.world, self.snapshot = world, load(*world.objects, config=world.config)
-        self.model = pipeline.plan(self.snapshot)
-        self.plan = plan_document(self.model, self.snapshot)
-
-    def carry_out(self):
-        self.world.carry_out(self.plan, [each.destination for each in net_effect(self.model)[1]])
-
-    def is_within_bounds(self, *plans):
-        """Whether the nodes that there were, and all that the plans buy, could be there at once."""
-        groups = self.world.groups
-        peaks = {
-            each.name: each.before + sum(added(one).get(each.name, 0) for one in plans) for each in self.plan.groups
-        }
-        totals = {
-            "gpus": sum(size * groups[name]["template"]["gpus"]["count"] for name, size in peaks.items()),
-            "costPerHour": round(sum(size * groups[name]["pricePerHour"] for name, size in peaks.items()), 6),
-        }
-        within_limits = all(totals[key] <= most for key, most in self.world.limits.items())
-        return within_limits and all(size <= groups[name]["max"] for name, size in peaks.items())
-
-    def while_nodes_start(self):
-        fleet, more = self.snapshot.fleet, Counter({each.group: len(each.nodes) for each in self.model.scale_ups})
-        groups = tuple(
-            replace(each, size=each.size + more[each.name], upcoming=more[each.name]) for each in fleet.groups
-        )
-        promises = tuple(promise for each in self.model.scale_ups for promise in each.promises)
-        bound = {each.pod.uid: each for each in self.model.placements if each.node in self.world.nodes}
-        return replace(
-            self.snapshot,
-            running=(*self.snapshot.running, *bound.values()),
-            pending=tuple(pod for pod in self.snapshot.pending if pod.uid not in bound),
-            fleet=replace(fleet, groups=groups, promises=promises),
-        )
 
 
 @pytest.fixture
 def first(seed, load):
     return Planned(World(seed), load)
-
-
-def is_idle(plan):
-    return (plan.scale_up, plan.scale_down, plan.placements, plan.evictions) == ([], [], [], [])
 
 
 def run_scheduler(cluster, promises, waiting):
@@ -121,20 +77,9 @@ def test_beside_hami_nothing_more_is_bought_while_the_nodes_start(seed, load):
 
 
 def test_a_second_plan_buys_nothing_and_undoes_nothing(first, plan):
-    """With two exceptions, in which the nodes that the first plan removes tied its hands while they were there."""
-    world = first.world
-    zones = {name: world.nodes[name]["metadata"]["labels"][ZONE] for name in removed(first.plan)}
     first.carry_out()
-    second = plan(*world.objects, config=world.config)
 
-    # They counted towards a max or a limit, which forbade the purchase.
-    if zones and second.scale_up and not first.is_within_bounds(first.plan, second):
-        return
-    # Pods had to spread over them, and so needed more nodes. Put back only that.
-    if not is_idle(second) and any("topologySpreadConstraints" in pod["spec"] for pod in world.pods.values()):
-        domains = [a_node(name, labels={ZONE: zone}, spec={"unschedulable": True}) for name, zone in zones.items()]
-        second = plan(*world.objects, *domains, config=world.config)
-    assert is_idle(second)
+    assert first.loose_ends(plan) == []
 
 
 def test_every_removal_can_be_carried_out_once_the_pods_run_and_the_nodes_have_come(first):

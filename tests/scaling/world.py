@@ -48,16 +48,17 @@ def removed(plan):
 
 
 class World:
-    def __init__(self, seed, policy=None):
+    def __init__(self, seed, policy=None, old_nodes=None, **sections):
         rng = self._rng = random.Random(seed)
         self.groups = {name: self._group(name) for name in "abcd"[: rng.randint(1, 4)]}
         self.limits = rng.choice([{}, {}, {}, {"gpus": 24}, {"costPerHour": 12}])
         scheduler = {"policy": policy or rng.choice(["compact", "binpack", "spread"])}
-        self.config = a_config(*self.groups.values(), scheduler=scheduler, autoscaler={"limits": self.limits})
+        sections |= {"scheduler": scheduler, "autoscaler": {"limits": self.limits}}
+        self.config = a_config(*self.groups.values(), **sections)
         self.nodes, self.pods = {}, {}
         self.budget = a_budget(rng.randint(0, 3), guarded="yes")
         kinds = [self._kind(index) for index in range(rng.randint(1, 6))]
-        for index in range(rng.randint(0, 6)):
+        for index in range(old_nodes or rng.randint(0, 6)):
             self._add_node(f"old-{index}", rng.choice(list(self.groups)))
             self._use(f"old-{index}")
         for index in range(rng.choice([0, 3, 10, 25])):

@@ -36,6 +36,7 @@ class Aks:
         self._removed = Expiring[set[str]](_LISTING_LAG_SECONDS)
         # Targets that have not been reached yet.
         self._asked: dict[str, int] = {}
+        self._location = ""
 
     async def describe(self, group: str) -> Pool:
         return (await self._read(group)).pool
@@ -104,10 +105,15 @@ class Aks:
             frozen_because,
             failure=agent_pool.error if agent_pool.failed and unfilled else "",
             instance_type=agent_pool.vm_size,
-            labels=agent_pool.labels,
+            labels=agent_pool.labels(await self._region() if agent_pool.zones else ""),
             taints=agent_pool.taints,
         )
         return _Reading(pool, agent_pool, names)
+
+    async def _region(self) -> str:
+        """A node's zone label has it, and a pool does not give it."""
+        self._location = self._location or (await self._api.cluster()).get("location", "").replace(" ", "").lower()
+        return self._location
 
     def _target(self, group: str, agent_pool: AgentPool, staying: int, *, removing: bool) -> int:
         if removing or agent_pool.state in ("Succeeded", DELETING):

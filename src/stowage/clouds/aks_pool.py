@@ -11,6 +11,7 @@ DELETING = "DeletingMachines"
 
 _FAILED = ("Failed", "Canceled")
 _SCALING = ("Scaling", "Updating", DELETING)
+_DISK_ZONE = "topology.disk.csi.azure.com/zone"
 _PRIORITY = "kubernetes.azure.com/scalesetpriority"
 
 
@@ -37,12 +38,17 @@ class AgentPool:
         return words_of(error) or f"the last operation ended as {self.state}"
 
     @property
-    def labels(self) -> dict[str, str]:
+    def zones(self) -> list[str]:
+        return self._properties.get("availabilityZones") or []
+
+    def labels(self, region: str) -> dict[str, str]:
+        zones = [f"{region}-{zone}" for zone in self.zones if region]
         return {
             "agentpool": self._name,
             "kubernetes.azure.com/agentpool": self._name,
-            # A node's zone label has the region in it, which the pool does not give.
-            **placement_labels(self.vm_size, zones=[]),
+            **placement_labels(self.vm_size, zones),
+            # The disk driver's volumes ask for this one.
+            **({_DISK_ZONE: zones[0]} if len(zones) == 1 else {}),
             **({_PRIORITY: "spot"} if self._is_spot else {}),
             **(self._properties.get("nodeLabels") or {}),
         }

@@ -14,13 +14,16 @@ from stowage.clouds.notation import INSTANCE_TYPE, parse_labels, parse_taints
 from stowage.clouds.options import Options, read_options
 from stowage.clouds.refusals import refusal
 from stowage.formats.objects import wire
+from stowage.formats.quantity import parse_amount
 from stowage.kube.api import Api, ApiError
 from stowage.model.errors import CloudBusyError, CloudError, ClusterError
 from stowage.model.group import Instance, Pool
+from stowage.model.node import CPU, MEMORY, PODS
 
 # Machines are found by a label that holds the name, which Cluster API hashes beyond 63 characters.
 _GROUP_ID = re.compile(r"([a-z0-9-]+)/([a-z0-9.-]{1,63})")
 _CAPACITY = "capacity.cluster-autoscaler.kubernetes.io"
+_RESOURCES = {"cpu": CPU, "memory": MEMORY, "maxPods": PODS, "ephemeral-disk": "ephemeral-storage"}
 _AUTOSCALER_LIMITS = [f"cluster.x-k8s.io/cluster-api-autoscaler-node-group-{end}-size" for end in ("min", "max")]
 _OUR_MARK = "stowage"
 
@@ -156,6 +159,17 @@ class ClusterApi:
         return self._version
 
 
+def _allocatable(annotations: Mapping[str, str]) -> dict[str, int]:
+    """An amount that cannot be read is left out, and the first real node will say what it is."""
+    resources = {**_RESOURCES, "gpu-count": annotations.get(f"{_CAPACITY}/gpu-type", "")}
+    found = {}
+    for key, resource in resources.items():
+        with suppress(ValueError):
+            if resource and (amount := parse_amount(resource, annotations.get(f"{_CAPACITY}/{key}", "0"))) > 0:
+                found[resource] = amount
+    return found
+
+
 def _pool(cluster: Resource, deployment: Resource, machines: list[Machine]) -> Pool:
     annotations = deployment.metadata.annotations
     labels = parse_labels(annotations.get(f"{_CAPACITY}/labels", ""))
@@ -165,6 +179,7 @@ def _pool(cluster: Resource, deployment: Resource, machines: list[Machine]) -> P
         instances,
         frozen_because=_why_frozen(cluster, deployment, machines),
         failure=next((instance.failure for instance in instances if instance.failure), ""),
+        allocatable=_allocatable(annotations),
         instance_type=labels.get(INSTANCE_TYPE, ""),
         labels=labels,
         taints=parse_taints(annotations.get(f"{_CAPACITY}/taints", "").split(",")),

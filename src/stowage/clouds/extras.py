@@ -1,6 +1,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from stowage.formats.extras import install_command
 from stowage.model.errors import InputError
 
 
@@ -12,5 +13,5 @@ def needing_extra(extra: str) -> Iterator[None]:
     except ImportError as error:
         raise InputError(
             f"cloud.provider: {extra} needs its SDK, which is not installed: {error}.",
-            f"run `pip install '.[{extra}]'` in a checkout of Stowage.",
+            f"run `{install_command(extra)}`.",
         ) from error

@@ -19,6 +19,7 @@ OURSELVES = {"app.kubernetes.io/name": "stowage", "app.kubernetes.io/component":
 
 _CA = "cluster-autoscaler.kubernetes.io/"
 _DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+_EVICTION_COST, _PRICELESS = "scheduling.koordinator.sh/eviction-cost", str(2**31 - 1)
 _RECREATING_CONTROLLERS = ("ReplicaSet", "ReplicationController", "Deployment", "StatefulSet", "Job")
 _STARTUP_TAINTS = (
     f"startup-taint.{_CA}",
@@ -58,6 +59,8 @@ def why_pinned(pod: wire.Pod, owner_kind: str) -> str:
         return f"it is annotated {_DO_NOT_DISRUPT}"
     if (safe := annotations.get(f"{_CA}safe-to-evict")) in ("false", "on-completion"):
         return f"it is annotated {_CA}safe-to-evict: {safe}"
+    if annotations.get(_EVICTION_COST) == _PRICELESS:
+        return f"its {_EVICTION_COST} is the highest that there is"
     if is_vouched_for(pod):
         return ""
     if OURSELVES.items() <= pod.metadata.labels.items():

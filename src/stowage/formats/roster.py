@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from stowage.formats import autoscaling, templates
 from stowage.formats.config import Config, GroupConfig, TemplateConfig
+from stowage.formats.config.groups import as_described
 from stowage.formats.objects.nodes import NodeRecord
 from stowage.formats.objects.wire import timestamp
 from stowage.formats.state import BackOff
@@ -25,7 +26,10 @@ class Roster:
         remembered: Mapping[str, TemplateConfig],
     ) -> None:
         self._config, self._pools = config, pools
-        self._groups = {group.name: group for group in config.node_groups}
+        self._groups = {
+            group.name: as_described(group, pools[group.name]) if pools and group.name in pools else group
+            for group in config.node_groups
+        }
         self._members = {
             instance.provider_id.lower(): self._groups[name]
             for name, pool in (pools or {}).items()

@@ -1,6 +1,6 @@
 """Node groups, and the promises made about nodes that they do not have yet."""
 
-from stowage.model.node import Node
+from stowage.model.node import Node, Resources
 from stowage.model.selectors import Labels, Taint
 from stowage.model.value import Value
 
@@ -88,3 +88,4 @@ class Pool(Value, frozen=True):
     instance_type: str = ""
     labels: Labels = {}
     taints: tuple[Taint, ...] = ()
+    allocatable: Resources = {}

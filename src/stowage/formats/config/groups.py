@@ -16,6 +16,7 @@ from stowage.formats.config.schema import (
     TemplateConfig,
 )
 from stowage.formats.spelling import nearest
+from stowage.model.group import Pool
 from stowage.model.node import CPU, MEMORY, PODS
 from stowage.model.selectors import Taint
 
@@ -35,6 +36,17 @@ def read_groups(entry: Entry, autoscaler: AutoscalerConfig) -> tuple[GroupConfig
 def read_scale_down(entry: Entry, inherited: ScaleDownConfig) -> ScaleDownConfig:
     readers = {"enabled": values.boolean, "unneededFor": values.duration, "minSaving": values.fraction}
     return replace(inherited, **entry.fields(readers))
+
+
+def as_described(group: GroupConfig, pool: Pool) -> GroupConfig:
+    """The group, with the gaps in its template filled from what its cloud says of the machines."""
+    size = None if group.instance_type or group.explicit.allocatable else find_instance_type(pool.instance_type)
+    template = _from_catalogue(size, group.explicit) if size else group.template
+    cards = [amount for resource, amount in pool.allocatable.items() if "/" in resource]
+    if template.gpus and template.gpus.count is None and len(cards) == 1:
+        template = replace(template, gpus=replace(template.gpus, count=cards[0]))
+    allocatable = {**template.allocatable, **pool.allocatable, **group.explicit.allocatable}
+    return replace(group, template=replace(template, allocatable=allocatable))
 
 
 def _group(entry: Entry, autoscaler: AutoscalerConfig) -> GroupConfig:
@@ -88,12 +100,7 @@ def _predicted(group: GroupConfig, instance_type: Entry) -> TemplateConfig:
     if not group.instance_type:
         return explicit
     if size := find_instance_type(group.instance_type):
-        return replace(
-            explicit,
-            allocatable=size.allocatable(explicit.allocatable.get(PODS)) | explicit.allocatable,
-            gpus=_predicted_gpus(size, explicit.gpus),
-            labels={INSTANCE_TYPE_LABEL: size.name} | explicit.labels,
-        )
+        return _from_catalogue(size, explicit)
     if group.node_selector or {CPU, MEMORY} <= explicit.allocatable.keys():
         return replace(explicit, labels={INSTANCE_TYPE_LABEL: group.instance_type} | explicit.labels)
     guess = nearest(group.instance_type, (size.name for size in INSTANCE_TYPES), likeness=0)
@@ -101,6 +108,15 @@ def _predicted(group: GroupConfig, instance_type: Entry) -> TemplateConfig:
         f"is {group.instance_type!r}, which is not in the catalogue",
         f"the nearest is {guess}. For another size, give cpu and memory in template.allocatable, "
         "or a nodeSelector that finds one of the group's nodes",
+    )
+
+
+def _from_catalogue(size: InstanceType, explicit: TemplateConfig) -> TemplateConfig:
+    return replace(
+        explicit,
+        allocatable=size.allocatable(explicit.allocatable.get(PODS)) | explicit.allocatable,
+        gpus=_predicted_gpus(size, explicit.gpus),
+        labels={INSTANCE_TYPE_LABEL: size.name} | explicit.labels,
     )
 
 
