@@ -44,7 +44,10 @@ REGISTERS = {
     "one bad card spoils the list": ("A,10,8000,100,NVIDIA,0,true:B,10:", "CardsNotRegistered"),
     "so does a repeated id": (json.dumps([A, A]), "CardsNotRegistered"),
     "or one that a device list cannot hold": (json.dumps([a_card("A;B")]), "CardsNotRegistered"),
-    "a card in MIG mode is not used": (json.dumps([a_card("A", mode="mig")]), "NodeInsufficientDevice"),
+    "a card in MIG mode with no known instances is not used": (
+        json.dumps([a_card("A", mode="mig")]),
+        "NodeInsufficientDevice",
+    ),
 }
 
 

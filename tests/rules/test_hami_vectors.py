@@ -1,4 +1,4 @@
-"""Vectors that were traced from HAMi v2.10's source. Those for MIG and for other vendors are left out."""
+"""Vectors that were traced from HAMi v2.10's source."""
 
 import json
 
@@ -7,10 +7,14 @@ import pytest
 
 import stowage
 from stowage.formats import hami
-from stowage.formats.nvidia.pods import handover
+from stowage.formats.config import HamiConfig
+from stowage.formats.vendors.registry import vendors_of
+from stowage.model.node import Device
 from stowage.model.pod import Grant, Placement, Pod
 from stowage.model.shape import Shape
+from stowage.planning import pipeline
 from tests.builders import a_card, a_config, a_container, a_node, a_pod, on
+from tests.devices.hardware import a_cambricon_node, an_ascend_node
 from tests.rules.objects import a_quota, asking
 
 
@@ -19,11 +23,8 @@ def vectors(test_data):
     """The name, input and expected result of each vector of a kind."""
     document = json.loads((test_data / "cases" / "hami.json").read_text())
 
-    def supported(case):
-        return not any(word in json.dumps(case["input"]) for word in ("MLU", "cambricon", "Ascend", "migProfiles"))
-
     def of_kind(kind):
-        cases = [case for case in document["cases"] if case["kind"] == kind and supported(case)]
+        cases = [case for case in document["cases"] if case["kind"] == kind]
         assert cases
         return [(case["name"], case["input"], case["expected"]) for case in cases]
 
@@ -41,7 +42,7 @@ def test_decoding_nodes(vectors, load):
 
         assert bool(snapshot.warnings) == ("error" in want), name
         if "error" not in want:
-            assert msgspec.to_builtins(hami.parse_cards(given["value"])) == want["devices"], name
+            assert msgspec.to_builtins(hami.parse_cards(given["value"], hami.Card)) == want["devices"], name
 
 
 def test_decoding_pods(vectors):
@@ -54,22 +55,29 @@ def test_decoding_pods(vectors):
             assert hami.parse_shares(given["value"]) == rows, name
 
 
-def written(rows):
+def written(rows, word="NVIDIA"):
     """The annotations that a bind would write for a pod whose containers got these rows."""
     grants = [Grant(str(at), each["id"], each["mem"], each["cores"]) for at, row in enumerate(rows) for each in row]
     placement = Placement(Pod("default", "p", "p", Shape()), "n", tuple(grants))
-    return handover(placement, [str(at) for at in range(len(rows))], now=0).annotations
+    cards = {it["id"]: Device(it["id"], "", shared=True, index=it.get("index", 0)) for row in rows for it in row}
+    vendor = vendors_of(HamiConfig()).named({"MLU": "Cambricon"}.get(word, word))
+    return vendor.handover(placement, cards, [str(at) for at in range(len(rows))], now=0).annotations
 
 
 def test_encoding_pods(vectors):
     for name, given, want in vectors("encode-pod"):
-        assert want["annotations"].items() <= written(given["rows"]).items(), name
+        assert want["annotations"].items() <= written(given["rows"], given.get("vendor", "NVIDIA")).items(), name
 
 
 @pytest.mark.parametrize("policy", ["compact", "hami"])
 def test_requests(vectors, plan, policy):
-    node = a_node("n", *(a_card(uuid, 20000) for uuid in "ABC"))
+    nodes = {
+        "nvidia.com": a_node("n", *(a_card(uuid, 20000) for uuid in "ABC")),
+        "huawei.com": an_ascend_node("Ascend310P", npus=2, memory_mib=21527),
+        "cambricon.com": a_cambricon_node(),
+    }
     for name, given, want in vectors("request"):
+        node = nodes[min(given["limits"]).partition("/")[0]]
         result = plan(node, asking(**given["limits"]), config=configured(policy, **given.get("config", {})))
 
         if request := want.get("request"):
@@ -118,12 +126,26 @@ def rows_of(placement, count):
     return rows
 
 
+def instances_of(snapshot, containers):
+    """The MIG instances that a bind would reserve."""
+    (placement,) = pipeline.plan(snapshot).placements
+    (node,) = (node for node in snapshot.nodes if node.name == placement.node)
+    steps = vendors_of(HamiConfig()).handover(placement, node, [str(at) for at in range(containers)], now=0)
+    reserved = json.loads(steps.annotations.get("hami.io/vgpu-mig-allocations", "[]"))
+    return [(each["profile"], each["placement"]) for each in reserved]
+
+
 @pytest.mark.parametrize("policy", ["compact", "hami"])
-def test_fit(vectors, plan, policy):
+def test_fit(vectors, load, policy):
     for name, given, want in vectors("fit"):
-        result = plan(*cluster_of(given, vectors.card), pod_of(given), config=configured(policy))
+        snapshot = load(*cluster_of(given, vectors.card), pod_of(given), config=configured(policy))
+        result = stowage.plan(snapshot)
 
         if want["fits"]:
+            instances = [
+                (it.pop("profile"), it.pop("placement")) for row in want["rows"] for it in row if "profile" in it
+            ]
+            assert instances_of(snapshot, len(want["rows"])) == instances, name
             assert rows_of(result.placements[0], len(want["rows"])) == want["rows"], name
         else:
             # HAMi gives every card's reason. We give one for the node, from the card that came closest.

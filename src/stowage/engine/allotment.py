@@ -12,8 +12,9 @@ from stowage.engine.card_pools import Pool
 from stowage.engine.cluster import Cluster
 from stowage.engine.cpu_sets import choose_cpus
 from stowage.engine.layout import Mask
+from stowage.engine.suitability import cpus_to_pin, mismatch, threading_of
 from stowage.engine.vacancy import Vacancy
-from stowage.model.node import CPU, MEMORY, Node
+from stowage.model.node import CPU, MEMORY
 from stowage.model.pod import Grant, Placement
 from stowage.model.reason import Reason
 from stowage.model.shape import CardOrder, Demand
@@ -24,7 +25,6 @@ from stowage.model.topology import (
     Cpu,
     Locality,
     Pinning,
-    Threading,
     Topology,
     Zone,
 )
@@ -72,33 +72,6 @@ def intricate(cluster: Cluster) -> Mask:
     return cluster.ledger.nodes["intricate"].astype(np.bool_)
 
 
-def mismatch(node: Node, demand: Demand) -> str:
-    """Why the node's topology could never serve the demand, whatever left it."""
-    topology, locality = node.topology or Topology(), demand.locality or Locality()
-    alignment, pinned = locality.alignment or topology.alignment, _pinned_cpus(topology, demand)
-    threading, required = _threading(topology, locality)
-    if locality.alignment and topology.alignment not in (None, locality.alignment):
-        return f"the NUMA policy is {topology.alignment}, and the pod's is {locality.alignment}"
-    if locality.threading_required and threading is not locality.threading:
-        return f"the CPU bind policy is {threading}, and the pod requires {locality.threading}"
-    if topology.threading and demand.amount(CPU) % 1000:
-        return "every pod is pinned, so it must ask for whole CPUs"
-    if (pinned and not topology.cpus) or (alignment not in (None, Alignment.BEST_EFFORT) and not topology.zones):
-        return "no NUMA topology is reported"
-    if required and threading is Threading.WHOLE_CORES and pinned % topology.threads_per_core:
-        return f"only whole cores will do, so it must ask for a multiple of {topology.threads_per_core} CPUs"
-    for request in locality.adapters:
-        if len(Vacancy(topology).matching(request)) < max(request.count, 1):
-            return f"too few {request.kind} devices are reported"
-    strict = card_pools.needs_partition(topology, demand)
-    if strict and not card_pools.partitions_for(topology, demand):
-        return f"there is no partition of {card_pools.cards_wanted(demand)} card(s) that the pod accepts"
-    placed = locality.scope or any(request.same_switch for request in locality.adapters)
-    if demand.devices and (strict or placed) and len(topology.seats) != len(node.devices):
-        return "it is not reported where the cards are plugged in"
-    return ""
-
-
 class _Search:
     """Try ever larger sets of zones and, within each, ever looser pools of cards."""
 
@@ -114,7 +87,7 @@ class _Search:
         if only:
             self._vacancy.narrowed_to(only.pinning or _NOTHING)
         self._alignment = (self._locality.alignment or self._topology.alignment) if self._topology.zones else None
-        self._pinned = _pinned_cpus(self._topology, demand)
+        self._pinned = cpus_to_pin(self._topology, demand)
         self._busy = set(np.flatnonzero(cluster.ledger.cards_of(row)["tenants"]).tolist())
         self._closest = Reason.NODE_TOPOLOGY_MISMATCH
 
@@ -190,7 +163,7 @@ class _Search:
         return None
 
     def _cpus(self, zones: Sequence[int]) -> tuple[Cpu, ...] | None:
-        vacancy, (threading, required) = self._vacancy, _threading(self._topology, self._locality)
+        vacancy, (threading, required) = self._vacancy, threading_of(self._topology, self._locality)
         room = {
             id_: vacancy.zones.get(id_, Zone(id_)).cpu // 1000 if self._alignment else self._pinned for id_ in zones
         }
@@ -272,15 +245,6 @@ def _concerns(cluster: Cluster, topology: Topology | None, demand: Demand) -> bo
     return bool(
         topology.partitions or topology.partitions_only or (several and any(it.switch for it in topology.seats))
     )
-
-
-def _pinned_cpus(topology: Topology, demand: Demand) -> int:
-    return demand.amount(CPU) // 1000 if topology.threading else (demand.locality or Locality()).pinned_cpus
-
-
-def _threading(topology: Topology, locality: Locality) -> tuple[Threading, bool]:
-    """The node's is a requirement, and overrides the pod's."""
-    return topology.threading or locality.threading, bool(topology.threading) or locality.threading_required
 
 
 def _in_any_order(pinning: Pinning) -> tuple[object, ...]:

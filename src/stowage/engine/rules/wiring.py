@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from stowage.engine.allotment import mismatch
 from stowage.engine.card_pools import cards_wanted
+from stowage.engine.suitability import mismatch
 from stowage.model.node import CPU, Node
 from stowage.model.reason import Reason
 from stowage.model.shape import Demand
