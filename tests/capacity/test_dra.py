@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.builders import a_config, a_container, a_group, a_node, a_pod
+from tests.builders import a_config, a_container, a_group, a_node, a_pod, on
 from tests.capacity.objects import (
     DRIVER,
     a_big_node,
@@ -165,6 +165,15 @@ def test_a_pool_that_is_incomplete_or_unreadable_is_unknown_and_harms_no_other(r
     assert (claimed["placeable"], claimed["limitedBy"], plain["limitedBy"]) == (4, "Unknown", "Nodes")
     assert "has 1 of its 2 slices" in claimed["message"]
     assert "ResourceSlice c-1 cannot be read" in claimed["message"]
+
+
+def test_files_that_lack_the_claims_do_not_show_the_devices_as_free(count):
+    objects = a_node("a"), a_class(), a_claim_template(), a_slice("a", *FOUR), on("a", a_claimant("has-one"))
+
+    counts = count(a_claimant(), *objects)
+
+    assert (counts["placeable"], counts["limitedBy"]) == (0, "Unknown")
+    assert "Save resourceclaims too" in counts["message"]
 
 
 def test_an_extended_resource_is_counted_by_its_claim_and_not_twice(count):

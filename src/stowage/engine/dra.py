@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import Self
 
@@ -26,6 +26,8 @@ class DeviceStock:
             self.local[device.node].append(index)
         # Those that several nodes can reach.
         self.roaming = self.local.pop("", [])
+        # The nodes on which a device is not simply free or taken.
+        self._intricate = {each.node for each in inventory.devices if each.shareable or each.counters or each.taints}
         self._spent: Counter[Hashable] = Counter()
         self._like: dict[str, str] = {}
         for each in inventory.allocated:
@@ -54,6 +56,17 @@ class DeviceStock:
     def serves_several_nodes(self, claims: Iterable[DeviceClaim]) -> bool:
         wants = (want for claim in claims for request in claim.requests for want in request)
         return any(not want.devices.isdisjoint(self.roaming) for want in wants)
+
+    def copies(self, nodes: Iterable[tuple[Node, int]], claims: Sequence[DeviceClaim]) -> Iterator[int]:
+        """How many pods each node could serve, up to a number for each, if no device `serves_several_nodes`."""
+        want = _only_want(claims)
+        for node, most in nodes:
+            own = self.local.get(node.name)
+            if want and want.count and own and node.name not in self._intricate:
+                idle = [at for at in own if at in want.devices and not self._spent.get(("", at))]
+                yield min(most, len(idle) // want.count)
+            else:
+                yield next((taken for taken in range(most) if not self.take(node, claims)), most)
 
     def take(self, node: Node, claims: Sequence[DeviceClaim]) -> bool:
         """Take the devices for one pod, or nothing."""
@@ -144,3 +157,9 @@ class DeviceStock:
     def _give_back(self, taken: _Charges, mark: int) -> None:
         self._charge(taken[mark:], -1)
         del taken[mark:]
+
+
+def _only_want(claims: Sequence[DeviceClaim]) -> Want | None:
+    """If all that is asked is some number of devices."""
+    wants = [want for claim in claims for request in claim.requests for want in request]
+    return wants[0] if len(wants) == 1 and not (wants[0].amounts or any(claim.matches for claim in claims)) else None

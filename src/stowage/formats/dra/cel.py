@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
@@ -14,7 +14,7 @@ from celpy.adapter import json_to_cel
 from celpy.celparser import CELParseError
 
 from stowage.formats.quantity import parse_quantity
-from stowage.model.dra import Attribute, Published
+from stowage.model.dra import Published
 
 _VERSION = re.compile(r"(\d+)\.(\d+)\.(\d+)(?:-([0-9A-Za-z.-]+))?(?:\+[0-9A-Za-z.-]+)?")
 _CALL = re.compile(r"([A-Za-z_]\w*)\s*\(")
@@ -76,36 +76,23 @@ class Selector:
         except (CELParseError, RecursionError):
             raise ValueError("it cannot be parsed") from None
         self._expression = expression
-        # Without these, it can read only the names that it spells out, and devices that differ in others are alike.
+        # Without these, it can read only the names that it spells out.
         self._reads_all = "+" in expression or not called.isdisjoint(_MACROS)
-        self._read: dict[str, bool] = {}
-        self._verdicts: dict[Hashable, bool | None] = {}
+
+    def reads(self, name: str) -> bool:
+        """Whether its verdict may depend on an attribute or a capacity."""
+        return self._reads_all or name.partition("/")[2] in self._expression
 
     def accepts(self, device: Published) -> bool | None:
         """None if it fails on this device, as it does on one that lacks an attribute that it reads."""
-        attributes = tuple(item for item in device.attributes.items() if self._reads(item[0]))
-        capacities = tuple((name, each.total) for name, each in device.capacities.items() if self._reads(name))
-        key = device.driver, device.shareable, attributes, capacities
-        if key not in self._verdicts:
-            self._verdicts[key] = self._evaluate(device, dict(attributes), dict(capacities))
-        return self._verdicts[key]
-
-    def _reads(self, name: str) -> bool:
-        if name not in self._read:
-            self._read[name] = self._reads_all or name.partition("/")[2] in self._expression
-        return self._read[name]
-
-    def _evaluate(
-        self, device: Published, attributes: Mapping[str, Attribute], capacities: Mapping[str, int]
-    ) -> bool | None:
         try:
+            attributes = {name: _value(*each) for name, each in device.attributes.items() if self.reads(name)}
+            capacities = {name: _Quantity(Fraction(each.total, 1000)) for name, each in device.capacities.items()}
             fields = {
                 "driver": celtypes.StringType(device.driver),
                 "allowMultipleAllocations": celtypes.BoolType(device.shareable),
-                "attributes": self._by_domain({name: _value(*each) for name, each in attributes.items()}),
-                "capacity": self._by_domain(
-                    {name: _Quantity(Fraction(each, 1000)) for name, each in capacities.items()}
-                ),
+                "attributes": self._by_domain(attributes),
+                "capacity": self._by_domain(capacities),
             }
             verdict = self._program.evaluate({"device": _map(fields)})
         except Exception:  # The expression is a user's, and the interpreter lets Python's own errors through.

@@ -1,7 +1,8 @@
 """What a pod claims, as choices among the devices of an inventory."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 from stowage.formats import dra
 from stowage.formats.dra import objects
@@ -17,6 +18,7 @@ class ClaimReader:
 
     def __init__(self, shelf: Shelf, inventory: Inventory) -> None:
         self._shelf, self._devices = shelf, inventory.devices
+        self._kinds = cache(self._alike_in)
         self._members: dict[str, tuple[frozenset[int], list[str]]] = {}
 
     @cached_property
@@ -132,8 +134,25 @@ class ClaimReader:
             except ValueError as error:
                 notes.append(f"The selector `{shown}` could not be applied ({error}), so the count may be too high.")
                 return None
-            verdicts = {at: selector.accepts(self._devices[at]) for at in among}
-            if failed := sum(verdict is None for verdict in verdicts.values()):
+            accepted, failed = list[frozenset[int]](), 0
+            for kind in self._kinds(tuple(filter(selector.reads, self._names))):
+                if alike := kind & among:
+                    verdict = selector.accepts(self._devices[next(iter(alike))])
+                    accepted += [alike] if verdict else []
+                    failed += len(alike) if verdict is None else 0
+            if failed:
                 notes.append(f"The selector `{shown}` could not be applied to {failed} devices, which are left out.")
-            among = frozenset(at for at, verdict in verdicts.items() if verdict)
+            among = frozenset().union(*accepted)
         return among
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return sorted({name for device in self._devices for name in (*device.attributes, *device.capacities)})
+
+    def _alike_in(self, names: tuple[str, ...]) -> list[frozenset[int]]:
+        """A selector takes a millisecond, so it judges only one of the devices that are alike in what it reads."""
+        kinds = defaultdict(list)
+        for at, device in enumerate(self._devices):
+            facts = (*map(device.attributes.get, names), *map(device.capacities.get, names))
+            kinds[device.driver, device.shareable, facts].append(at)
+        return list(map(frozenset, kinds.values()))

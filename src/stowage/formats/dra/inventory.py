@@ -13,11 +13,10 @@ from stowage.formats.dra import gpus, objects
 from stowage.formats.dra.objects import thousandths
 from stowage.formats.objects import wire
 from stowage.formats.objects.constraints import node_terms
-from stowage.formats.shelf import Shelf, name_in
+from stowage.formats.queues import CLAIMS_DEVICES
+from stowage.formats.shelf import Shelf, Stocktaking, name_in
 from stowage.model.dra import Allocated, Attribute, CounterName, Divisible, Inventory, Published
 from stowage.model.errors import ClusterError
-from stowage.model.group import NodeGroup
-from stowage.model.node import Node
 from stowage.model.selectors import NOTHING, Taint
 
 
@@ -28,20 +27,26 @@ class _Slice(NamedTuple):
     counters: Mapping[CounterName, int]
 
 
-def read_inventory(shelf: Shelf, nodes: Sequence[Node], groups: Iterable[NodeGroup]) -> Inventory:
+def read_inventory(snapshot: Stocktaking) -> Inventory:
     """What cannot be read is left out, with a doubt that says so. It is never counted as free."""
-    doubts: list[str] = []
+    shelf, nodes, doubts = snapshot.shelf, snapshot.nodes, list[str]()
     try:
         slices = list(_current(shelf.raw(dra.SLICES, optional=True).values(), doubts))
         devices = [device for each in slices for device in each.devices]
         allocated = tuple(_allocated(shelf, devices)) if devices else ()
+        if (
+            devices
+            and not shelf.kinds[dra.CLAIMS]
+            and any(CLAIMS_DEVICES in it.pod.queueing for it in snapshot.running)
+        ):
+            raise ValueError("pods have claims, but no ResourceClaim is listed. Save resourceclaims too.")
     except (ClusterError, ValueError) as error:
         slices, devices, allocated = [], [], ()
         doubts.append(f"DRA devices are left out: {error.problem if isinstance(error, ClusterError) else error}")
     publishing = {device.node for device in devices}
     samples = {node.group: node.name for node in nodes if node.group and node.name in publishing}
     served_by_plugins = {node.group for node in nodes if node.devices}
-    for group in groups:
+    for group in snapshot.fleet.groups:
         # With no node to go by, its template says how many cards it has, but not who will hand them out.
         is_unknown = group.name not in samples.keys() | served_by_plugins
         if is_unknown and group.template and not any(card.shared for card in group.template.devices):

@@ -30,9 +30,10 @@ def count(cluster: Cluster, stock: DeviceStock, variants: Variants, among: Mask)
         return counts
     for variant in variants:
         room = copies(cluster, variant.pod, _meant_for(cluster, variant, among))
-        for row in np.flatnonzero(room).tolist() if variant.claims else ():
-            node, most = cluster.ledger[row], int(room[row])
-            room[row] = next((taken for taken in range(most) if not stock.take(node, variant.claims)), most)
+        if variant.claims:
+            rows = np.flatnonzero(room)
+            nodes = zip(map(cluster.ledger.__getitem__, rows.tolist()), room[rows].tolist(), strict=True)
+            room[rows] = list(stock.copies(nodes, variant.claims))
         counts += room
     return counts
 

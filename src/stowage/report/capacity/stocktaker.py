@@ -43,7 +43,7 @@ class Stocktaker:
         if cluster.surroundings.quotas:  # They cap what is admissible, not what is placeable.
             cluster.set_surroundings(replace(cluster.surroundings, quotas={}))
         fit.expect(cluster)
-        inventory = read_inventory(snapshot.shelf, snapshot.nodes, snapshot.fleet.groups)
+        inventory = read_inventory(snapshot)
         self.stock = DeviceStock(inventory)
         self.reader = TemplateReader(snapshot.config, snapshot.shelf, inventory)
         models = {device.node: device.model for device in inventory.devices if device.gpu}
