@@ -83,15 +83,16 @@ class Bench:
         page = json.loads(await self.api.get(collection, {"limit": "1"}))
         return len(page["items"]) + int(page["metadata"].get("remainingItemCount", 0))
 
-    def stowage(self, config: str = "kind: Config") -> Daemon:
+    def stowage(self, config: str = "kind: Config", **more: object) -> Daemon:
         (self.folder / "stowage.yaml").write_text(config)
         self.metrics_url = f"http://{LOOPBACK}:{free_ports(1)[0]}/metrics"
         flags = {
             "kubeconfig": self.plane.kubeconfig,
             "config": self.folder / "stowage.yaml",
             "listen": self.metrics_url.split("/")[2],
+            "ui-listen": "",
         }
-        return self._python(flags, "stowage", "run", "--no-leader-elect")
+        return self._python(flags | more, "stowage", "run", "--no-leader-elect")
 
     def bare_client(self) -> Daemon:
         return self._python({}, "benchmarks.bare_client", str(self.plane.kubeconfig))

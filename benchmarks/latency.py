@@ -93,7 +93,7 @@ async def background_plan() -> None:
         async with Cloud(bench.api, machines, boot_seconds=3600, register_seconds=0), aiohttp.ClientSession() as client:
 
             async def metric(name: str) -> float:
-                text = await (await client.get(bench.metrics_url)).text()
+                text = await (await client.get(bench.metrics_url, params={"name[]": name})).text()
                 return next(float(line.split()[-1]) for line in text.splitlines() if line.startswith(f"{name} "))
 
             with running(bench.stowage(config)):

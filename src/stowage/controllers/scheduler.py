@@ -55,7 +55,7 @@ class Scheduler:
         self._cluster = mirror.cluster
         self._queue = Queue(lambda pod: is_begun(mirror.cluster, pod.terms.gang))
         self._pacing = Pacing(self._call)
-        # Where each member of a gang is being bound.
+        # Where each member of a gang, and each pod that had room held, is being bound.
         self._members: dict[str, Placement] = {}
         self._changes = Change.NODE
         self._woken = asyncio.Event()
@@ -120,7 +120,7 @@ class Scheduler:
             delay = min(_FIRST_BACKOFF * 2 ** min(self._failures[pod.uid], 10), _LONGEST_BACKOFF)
             self._failures[pod.uid] += 1
             asyncio.get_running_loop().call_later(delay, retry)
-            # The rest of its gang is being bound, so nobody may slip into its place meanwhile.
+            # The rest of its gang is being bound, or the room was meant for it, so nobody may slip into its place meanwhile.
             if (place := self._members.pop(pod.uid, None)) and fit.confirm(self._cluster, place):
                 self._cluster.hold(Hold(place, Purpose.PROMISE, time.time() + 2 * _LONGEST_BACKOFF))
 
@@ -208,6 +208,8 @@ class Scheduler:
             self._changed(Change.POD_LEFT)
         for placement in outcome.placed:
             self._queue.admitted(placement.pod)
+            if held and not placement.pod.terms.stands_for:
+                self._members[placement.pod.uid] = placement
             self._bind(placement)
         for preemption in outcome.preemptions:
             self._nominate(preemption)
