@@ -13,8 +13,11 @@ from stowage.model.node import NodeState
 from stowage.model.plan import Replacement, ScaleDown, ScaleUp
 from stowage.model.pod import Purpose
 from stowage.model.snapshot import Fleet
-from stowage.planning.moves import mask_of, removal, residents, vacate, why_anchored
+from stowage.planning.moves import mask_of, minds_others, removal, residents, vacate, why_anchored
 from stowage.planning.new_nodes import add_node, drop_node
+
+# With up to this many candidates, a plan goes on until nothing is left for the next. With more, that is too slow.
+SMALL_CLUSTER = 100
 
 
 class Consolidation:
@@ -65,15 +68,27 @@ class Consolidation:
 
         return sorted(self._movable & self.staying.keys(), key=order)
 
+    @property
+    def is_small(self) -> bool:
+        return len(self._homes) <= SMALL_CLUSTER
+
     def remove_unneeded(self) -> None:
-        """Go round again if a removal may have lifted another's spread or anti-affinity, or changed why it stays."""
-        while emptied := self._empty_nodes((), explain=True):
+        """Go round again: a removal can lift another's spread or anti-affinity, and greedy packing can be lucky."""
+        candidates = self.candidates()
+        while emptied := self._empty_nodes(candidates, (), explain=True):
             self.retire(emptied)
+            candidates = [
+                node
+                for node in self.candidates()
+                if self.is_small or any(minds_others(each.pod) for each in residents(self.cluster, node))
+            ]
 
     def await_arrivals(self, idle: Iterable[str]) -> None:
         """Say which nodes only wait for others that are starting. Call it last."""
         with self.cluster.trial():
-            self.kept |= dict.fromkeys(self._empty_nodes(idle), "it can go once the new nodes have started")
+            self.kept |= dict.fromkeys(
+                self._empty_nodes(self.candidates(), idle), "it can go once the new nodes have started"
+            )
 
     def spare_node(self, group: NodeGroup) -> str | None:
         """A node that was to go because it is empty. Keeping it is better than buying its twin."""
@@ -137,10 +152,12 @@ class Consolidation:
     def reasons_to_stay(self) -> dict[str, str]:
         return {name: why for name, why in sorted(self.kept.items()) if name not in self._deals}
 
-    def _empty_nodes(self, more_destinations: Iterable[str], *, explain: bool = False) -> list[str]:
+    def _empty_nodes(
+        self, candidates: list[str], more_destinations: Iterable[str], *, explain: bool = False
+    ) -> list[str]:
         """They are retired together afterwards, because each change to a node outdates the engine's label caches."""
         destinations, emptied = mask_of(self.cluster, (*self.staying, *more_destinations)), []
-        for node in self.candidates():
+        for node in candidates:
             group = self.group_of(node)
             if self.spare[group.name] <= 0:
                 self.kept[node] = f"its group is at its min of {group.min}"

@@ -64,6 +64,11 @@ def why_pinned(cluster: Cluster, pod: Pod) -> str:
     return "it is a system pod with no disruption budget" if pod.needs_budget and not budgets else ""
 
 
+def minds_others(pod: Pod) -> bool:
+    """Whether its fit on a node may depend on the pods of other nodes."""
+    return bool(pod.shape.constraints.peers or pod.shape.constraints.spreads or pod.claims)
+
+
 def departures(cluster: Cluster) -> list[Placement]:
     """The pods that have room held elsewhere, and have yet to be evicted."""
     moving = (
@@ -96,7 +101,7 @@ def vacate(
         if any(each.pod.shape.constraints.spreads for each in leaving):
             _forget_hostnames(cluster, nodes)
         # Those that have yet to move must not attract or repel those that go first.
-        for each in leaving:
+        for each in leaving if any(minds_others(each.pod) for each in leaving) else ():
             cluster.remove(each.pod.uid)
         others = destinations & ~mask_of(cluster, nodes)
         moved = _relocate(cluster, leaving, others, paid_for, planned, "other node of a group" * explain)
@@ -152,16 +157,17 @@ def transposed(placement: Placement, node: Node, twin: Node) -> Placement:
 
 def _relocate(
     cluster: Cluster,
-    lifted: Iterable[Placement],
+    leaving: Iterable[Placement],
     destinations: Mask,
     paid_for: Container[str],
     planned: Mapping[str, Placement],
     called: str,
 ) -> list[Placement] | str:
-    """Seat pods that a trial has removed, largest first. The destinations are `called` something only to explain."""
+    """Move pods inside a trial, largest first. The destinations are `called` something only to explain."""
     moved = []
-    for origin in sorted(lifted, key=lambda each: packing_order(each.pod)):
+    for origin in sorted(leaving, key=lambda each: packing_order(each.pod)):
         pod = as_measured(cluster, origin)
+        cluster.remove(pod.uid)
         if pod.uid not in paid_for:
             if budget := cluster.spent_budget(pod):
                 return f"disruption budget {budget.key} allows {budget.allowed} to go, and {pod.key} is one too many"

@@ -12,6 +12,8 @@ from stowage.planning.moves import mask_of, residents, vacate
 _MOST_CANDIDATES = 100
 # A new node that has refused the pods of this many nodes in a row is taken to be full.
 _PATIENCE = 8
+# A search tries no more deals once it has tried to move the pods of this many nodes.
+_EFFORT = 1500
 
 
 class _Deal(NamedTuple):
@@ -24,7 +26,7 @@ def replace_dear_nodes(account: Consolidation) -> None:
 
     A deal can open the way for others, which the next plan would find. So go on until a fresh search finds none.
     """
-    while _Search(account).strike_deals() and len(account.candidates()) <= _MOST_CANDIDATES:
+    while _Search(account).strike_deals() and account.is_small:
         account.remove_unneeded()
 
 
@@ -34,6 +36,7 @@ class _Search:
         used, rows = utilisation(self._cluster), self._cluster.ledger.rows
         priced = (node for node in account.candidates() if self._price(node))
         self._idlest = sorted(priced, key=lambda node: self._price(node) * (used[rows[node]] - 1))[:_MOST_CANDIDATES]
+        self._effort = _EFFORT
         # Nodes whose pods do not fit even with a whole new node of the group.
         self._hopeless: set[tuple[str, str]] = set()
 
@@ -42,7 +45,7 @@ class _Search:
         groups = {group.name: group for group in sorted(self._fleet.groups, key=lambda group: group.name)}
         hopes = {name: inf for name, group in groups.items() if group.price_per_hour is not None}
         added, struck = self._account.added, 0
-        while hopes:
+        while hopes and (self._effort > 0 or not struck):
             name = max(hopes, key=lambda name: (hopes[name], -groups[name].size - added[name]))
             del hopes[name]
             if deal := self._best_deal(groups[name]):
@@ -89,6 +92,7 @@ class _Search:
                     break
                 if spare[own := account.group_of(node).name] <= 0 or (group.name, node) in self._hopeless:
                     continue
+                self._effort -= 1
                 outcome = vacate(cluster, [node], destinations, paid_for=paid_for)
                 if not isinstance(outcome, str):
                     destinations[cluster.ledger.rows[node]] = False

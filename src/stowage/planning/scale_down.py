@@ -25,6 +25,9 @@ from stowage.planning.replacement import replace_dear_nodes
 
 __all__ = ["MOVE_SECONDS", "Shrinkage", "can_replace", "reserve", "reserve_onto", "residents", "scale_down"]
 
+# While more nodes than this start in a large cluster, no time is spent on looking for replacements.
+_LARGE_BURST = 100
+
 
 class Shrinkage(NamedTuple):
     scale_downs: tuple[ScaleDown, ...]
@@ -51,7 +54,7 @@ def scale_down(
     # A node that is starting for no pod may be a replacement already, and no other scheduler keeps room on one.
     if idle:
         account.await_arrivals(idle)
-    elif not cluster.settings.predicting:
+    elif not cluster.settings.predicting and (account.is_small or len(arriving) <= _LARGE_BURST):
         replace_dear_nodes(account)
     return Shrinkage(*account.outcome(), account.reasons_to_stay())
 
