@@ -1,18 +1,18 @@
-"""Put objects of any kind that placement reads into a cluster."""
+"""Put objects of any kind into a cluster."""
 
-from stowage.formats.objects.background import KINDS
+import json
 
-_COLLECTIONS = {
-    **{name: kind.path for name, kind in KINDS.items()},
-    "Node": "/api/v1/nodes",
-    "Pod": "/api/v1/pods",
-    "RuntimeClass": "/apis/node.k8s.io/v1/runtimeclasses",
-}
+import yaml
+
+from tests.integration.harness import eventually
+
+_DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 
 
 def collection_of(manifest):
-    prefix, _, plural = _COLLECTIONS[manifest["kind"]].rpartition("/")
-    namespace = manifest["metadata"].get("namespace")
+    kind, version, namespace = manifest["kind"].lower(), manifest["apiVersion"], manifest["metadata"].get("namespace")
+    plural = f"{kind[:-1]}ies" if kind.endswith("y") else f"{kind}es" if kind.endswith("s") else f"{kind}s"
+    prefix = f"/apis/{version}" if "/" in version else f"/api/{version}"
     return f"{prefix}/namespaces/{namespace}/{plural}" if namespace else f"{prefix}/{plural}"
 
 
@@ -26,3 +26,17 @@ async def apply(api, *manifests):
         await api.create(collection_of(manifest), manifest)
         if "status" in manifest and manifest["kind"] != "Node":
             await api.patch(f"{path_of(manifest)}/status", {"status": manifest["status"]})
+
+
+async def define(api, *texts):
+    """Install custom resource definitions, given as YAML, and wait until they are served."""
+    for text in texts:
+        await api.create(_DEFINITIONS, yaml.load(text, yaml.CSafeLoader))
+
+    async def established():
+        conditions = [
+            each["status"].get("conditions") or () for each in json.loads(await api.get(_DEFINITIONS))["items"]
+        ]
+        return all(any(it["type"] == "Established" and it["status"] == "True" for it in own) for own in conditions)
+
+    await eventually(established)

@@ -56,7 +56,7 @@ class Scheduler:
         self._queue = Queue(lambda pod: is_begun(mirror.cluster, pod.terms.gang))
         self._pacing = Pacing(self._call)
         # Where each member of a gang, and each pod that had room held, is being bound.
-        self._members: dict[str, Placement] = {}
+        self._kept_places: dict[str, Placement] = {}
         self._changes = Change.NODE
         self._woken = asyncio.Event()
         self._failures: Counter[str] = Counter()
@@ -100,7 +100,7 @@ class Scheduler:
     def _forget(self, record: PodRecord) -> None:
         self._queue.discard(record.pod.uid)
         self._failures.pop(record.pod.uid, None)
-        self._members.pop(record.pod.uid, None)
+        self._kept_places.pop(record.pod.uid, None)
 
     def _call(self, bench: Hashable) -> None:
         self._queue.call(bench)
@@ -120,8 +120,8 @@ class Scheduler:
             delay = min(_FIRST_BACKOFF * 2 ** min(self._failures[pod.uid], 10), _LONGEST_BACKOFF)
             self._failures[pod.uid] += 1
             asyncio.get_running_loop().call_later(delay, retry)
-            # The rest of its gang is being bound, or the room was meant for it, so nobody may slip into its place meanwhile.
-            if (place := self._members.pop(pod.uid, None)) and fit.confirm(self._cluster, place):
+            # The rest of its gang is being bound, or the room was meant for it, so nobody may slip in meanwhile.
+            if (place := self._kept_places.pop(pod.uid, None)) and fit.confirm(self._cluster, place):
                 self._cluster.hold(Hold(place, Purpose.PROMISE, time.time() + 2 * _LONGEST_BACKOFF))
 
     def _work_for_a_slice(self) -> None:
@@ -186,7 +186,7 @@ class Scheduler:
             # Its PodGroup may change, or a member go.
             self._queue.rest(pod, refusals[kind].cured_by | Change.SURROUNDINGS, bench=bench)
             self._announcer.waiting(pod, refusals[kind].message, frozenset(refusals[kind].reasons))
-        self._members |= {each.pod.uid: each for each in outcome.placed if not each.pod.terms.stands_for}
+        self._kept_places |= {each.pod.uid: each for each in outcome.placed if not each.pod.terms.stands_for}
         if outcome.unplaced or outcome.preemptions:
             self._pacing.took(bench, time.monotonic() - began)
         for unit in (each for each in units if each.gangs and not each.obstacle and outcome.unplaced):
@@ -209,7 +209,7 @@ class Scheduler:
         for placement in outcome.placed:
             self._queue.admitted(placement.pod)
             if held and not placement.pod.terms.stands_for:
-                self._members[placement.pod.uid] = placement
+                self._kept_places[placement.pod.uid] = placement
             self._bind(placement)
         for preemption in outcome.preemptions:
             self._nominate(preemption)

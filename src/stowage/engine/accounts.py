@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Self
@@ -112,12 +112,17 @@ class Accounts:
 
     def shares(self) -> Mapping[str, Share]:
         if self._shares is None:
-            asked = {name: self._running[name] + self.pending(name) for name in self.quotas.by_name}
-            pool = self._pool()[0].copy()
-            for name in ("", *(name for name, quota in self.quotas.by_name.items() if quota.common)):
-                pool.subtract(self._running[name])
-            self._shares = divide(self.quotas.by_name, asked, pool)
+            self._shares = self.shares_if_asking("", ())
         return self._shares
+
+    def shares_if_asking(self, name: str, resources: Iterable[str]) -> dict[str, Share]:
+        """The shares if a quota asked for all that it could get of some resources."""
+        quotas, pool = self.quotas.by_name, self._pool()[0].copy()
+        asked = {each: self._running[each] + self.pending(each) for each in quotas}
+        asked[name] = asked.get(name, Counter()) + Counter(dict.fromkeys(resources, 1 << 62))
+        for each in ("", *(each for each, quota in quotas.items() if quota.common)):
+            pool.subtract(self._running[each])
+        return divide(quotas, asked, pool)
 
     def pending(self, name: str) -> Counter[str]:
         """What a quota's own waiting pods would cost, on the cards where they cost most."""

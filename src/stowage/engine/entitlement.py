@@ -8,7 +8,7 @@ from stowage.engine.cluster import Cluster
 from stowage.engine.evictables import Household, is_costly, is_evictable
 from stowage.engine.tenancy import Tenancy
 from stowage.model.batch import ElasticQuota
-from stowage.model.pod import Pod
+from stowage.model.pod import Pod, Purpose
 
 # Priorities beyond any pod's.
 NOBODY, ANYBODY = -(1 << 62), 1 << 62
@@ -43,6 +43,8 @@ class Entitlement:
     def covers(self, tenancy: Tenancy) -> bool:
         pod = tenancy.placement.pod
         leaving = pod.terminating and tenancy.hold is None
+        if tenancy.hold and tenancy.hold.purpose is Purpose.NOMINATION and self.reclaims(pod) and not self._patient:
+            return False  # Others are being evicted for it, which would then have been for nothing.
         return is_evictable(tenancy) and pod.priority < self.ceiling(Household.of(pod), costly=not leaving)
 
     def reclaims(self, pod: Pod) -> bool:

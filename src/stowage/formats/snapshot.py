@@ -35,7 +35,7 @@ class SnapshotBuilder:
     def __init__(self, config: Config) -> None:
         self.warnings: list[str] = []
         self.state = state.State()
-        self.config = self._config = config
+        self.config = config
         self._reader = PodReader(config.hami, as_hami=config.scheduler.policy == "hami", estimation=config.estimation)
         self._background = Background()
         self._nodes: dict[str, tuple[str, NodeRecord]] = {}

@@ -77,7 +77,7 @@ class Gathering:
         return sorted(codes, key=lambda code: ([-int(merit[code]) for merit in merits], paths[code]))[:_MOST_TRIES]
 
     def _summed(self, depth: int, amounts: Integers | Mask) -> Integers:
-        return np.bincount(self._codes[depth], amounts).astype(np.int64)
+        return np.bincount(self._codes[depth], amounts, minlength=1).astype(np.int64)
 
     def _paths(self, depth: int) -> list[tuple[str, ...]]:
         cluster = self._cluster

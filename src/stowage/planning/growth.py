@@ -107,11 +107,11 @@ class _Shopper:
     def for_all(self, pods: Sequence[Pod]) -> Purchase:
         cluster, units = self.cluster, admit(self.cluster, pods)
         singles = [unit.pods[0] for unit in units if not unit.is_gang]
-        gangs = {unit.pods: list(_options(cluster, self.fleet, unit)) for unit in units if unit.is_gang}
+        gangs = {unit.pods[0].uid: list(_options(cluster, self.fleet, unit)) for unit in units if unit.is_gang}
         refused = {
             pod.uid: "No node is added: no group's template has the labels that would place it in the network."
             for unit in units
-            if unit.gathers and not gangs[unit.pods] and not why_not_tried(cluster, unit)
+            if unit.gathers and not gangs[unit.pods[0].uid] and not why_not_tried(cluster, unit)
             for pod in unit.pods
         }
         chosen = [options[0] for options in gangs.values() if options]

@@ -20,6 +20,9 @@ from stowage.planning.seating import own_holds
 from stowage.planning.units import likeness, packing_order
 from stowage.planning.victims import clear_costless, least_harmful
 
+# Domains are compared until this many members have been cleared a place in them all.
+_ENOUGH_MEMBERS = 256
+
 
 def preempt_for(cluster: Cluster, unit: Unit, now: float) -> list[Preemption]:
     """Nominate the members that the gang needs, all of them or none."""
@@ -86,6 +89,8 @@ def _best_way(cluster: Cluster, unit: Unit, *, patient: bool) -> list[Preemption
                 placed, _ = seat_members(cluster, unit, order, clearing.seat)
             if placed and unit.is_served_by(each.pod for each in placed):
                 ways.append(clearing)
+            if len(ways) * len(unit.pods) >= _ENOUGH_MEMBERS:
+                break
     return min(ways, key=lambda way: way.harm).steps if ways else []
 
 
@@ -104,6 +109,7 @@ class _Clearing:
 
     def __init__(self, cluster: Cluster, domain: Mask | None, unit: Unit, patient: bool) -> None:
         self._cluster, self._domain, self._patient = cluster, domain, patient
+        self._members = len(unit.pods)
         self._short = dict(unit.needs) if any(unit.needs.values()) else {unit.pods[0].terms.gang: 1}
         # Surveying every node is the dear part, and members of one kind get nearly the same answer.
         self._openings: dict[Hashable, list[tuple[Harm, str]]] = {}
@@ -125,7 +131,7 @@ class _Clearing:
         cluster, entitlement = self._cluster, Entitlement(self._cluster, pod, patient=self._patient)
         if pod.unsupported or not (self._patient or may_preempt(entitlement)):
             return None
-        search = partial(least_harmful, cluster, entitlement)
+        search = partial(least_harmful, cluster, entitlement, pods=self._members)
         known = self._openings.get(likeness(pod))
         found = search(known) if known else None
         if not found:

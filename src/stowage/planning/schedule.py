@@ -3,6 +3,8 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from stowage.engine import fit
 from stowage.engine.cluster import Cluster
 from stowage.engine.diagnosis import diagnose
@@ -34,10 +36,10 @@ def schedule(cluster: Cluster, units: Sequence[Unit], now: float) -> Outcome:
     fit.expect(cluster)
     for nominee in (pod for unit in units for pod in unit.pods if pod.nominated):
         renominate(cluster, nominee, now)
-    outcome = Outcome()
+    outcome, highest = Outcome(), max((pod.priority for unit in units for pod in unit.pods), default=0)
     while units:
         placed_before = len(outcome.placed)
-        refused = _offer_each(cluster, units, now, outcome)
+        refused = _offer_each(cluster, units, highest, now, outcome)
         # A pod may have been waiting for peers, or a reservation, that came after it in the queue.
         again = len(outcome.placed) > placed_before
         units = []
@@ -63,13 +65,13 @@ def _awaits_others(cluster: Cluster, unit: Unit) -> bool:
     return bool(peers or (cluster.reservations and cluster.reservations_for(pod)))
 
 
-def _offer_each(cluster: Cluster, units: Sequence[Unit], now: float, outcome: Outcome) -> list[Unit]:
+def _offer_each(cluster: Cluster, units: Sequence[Unit], highest: int, now: float, outcome: Outcome) -> list[Unit]:
     """Returns the units that got nothing."""
     refused = []
     # Until something changes, what failed for one pod will fail for its twins.
     hopeless: set[Hashable] = set()
     for unit in units:
-        pod = unit.pods[0]
+        pod, nominated = unit.pods[0], len(outcome.preemptions)
         if unit.is_gang:
             if not _offer_gang(cluster, unit, now, outcome):
                 refused.append(unit)
@@ -86,7 +88,16 @@ def _offer_each(cluster: Cluster, units: Sequence[Unit], now: float, outcome: Ou
             refused.append(unit)
             if not has_claims(cluster, pod):
                 hopeless.add(likeness(pod))
+        for preemption in outcome.preemptions[nominated:]:
+            _secure(cluster, preemption.nominee.pod, highest)
     return refused
+
+
+def _secure(cluster: Cluster, nominee: Pod, priority: int) -> None:
+    """A gang can go before a more important pod, which must not take what this same plan evicts others for."""
+    if nominee.priority < priority:
+        hold = cluster.holds[Purpose.NOMINATION.hold_id(nominee.uid)]
+        cluster.hold(replace(hold, placement=replace(hold.placement, pod=replace(nominee, priority=priority))))
 
 
 def _offer_gang(cluster: Cluster, unit: Unit, now: float, outcome: Outcome) -> bool:
@@ -118,7 +129,3 @@ def _leave_out(unit: Unit, served: Sequence[Placement], outcome: Outcome, refusa
         if pod.uid not in uids:
             outcome.unplaced.append(pod)
             outcome.refusals |= {pod.uid: refusal} if refusal else {}
-
-
-def admit(pods):  # type: ignore[no-untyped-def]
-    return [Unit((pod,)) for pod in sorted(pods, key=lambda pod: pod.queue_order)]

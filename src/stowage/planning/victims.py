@@ -13,6 +13,7 @@ from stowage.model.plan import Preemption
 
 # Once some way is known, each of the two stages looks for a better one for this many questions.
 _MOST_QUESTIONS = 128
+_MOST_FOR_ALL = 1000
 # The sets of victims that are weighed on one node: all of them, for up to eight pods.
 _MOST_SETS = 256
 # Nodes that look promising and are not. Only rules about neighbours and joint card searches make those.
@@ -20,10 +21,13 @@ _MOST_DEAD_ENDS = 100
 
 
 def least_harmful(
-    cluster: Cluster, entitlement: Entitlement, openings: Iterable[tuple[Harm, str]]
+    cluster: Cluster, entitlement: Entitlement, openings: Iterable[tuple[Harm, str]], pods: int = 1
 ) -> tuple[Harm, Preemption] | None:
-    """Guess well on the most promising nodes, then try every set that would do less harm, smallest first."""
-    search = _Search(cluster, entitlement)
+    """Guess well on the most promising nodes, then try every set that would do less harm, smallest first.
+
+    Where many `pods` each need a search, each gets less effort.
+    """
+    search = _Search(cluster, entitlement, min(_MOST_QUESTIONS, _MOST_FOR_ALL // pods))
     visited: dict[str, Harm] = {}
     dead_ends: set[str] = set()
     for floor, node in openings:
@@ -35,7 +39,7 @@ def least_harmful(
             else:
                 dead_ends.add(node)
     search.questions = 0
-    for node, floor in visited.items():
+    for node, floor in visited.items() if search.can_afford_a_second_look else ():
         search.improve(node, floor)
     return search.best
 
@@ -50,14 +54,19 @@ def clear_costless(cluster: Cluster, entitlement: Entitlement, node: str) -> lis
 
 
 class _Search:
-    def __init__(self, cluster: Cluster, entitlement: Entitlement) -> None:
+    def __init__(self, cluster: Cluster, entitlement: Entitlement, most_questions: int) -> None:
+        self._most_questions = most_questions
         self._cluster, self._entitlement, self._pod = cluster, entitlement, entitlement.pod
         self._least: Harm | None = None
         self.best: tuple[Harm, Preemption] | None = None
         self.questions = 0
 
+    @property
+    def can_afford_a_second_look(self) -> bool:
+        return self._most_questions > 2 or self.best is None
+
     def is_over(self, floor: Harm) -> bool:
-        return self._least is not None and (self._least <= floor or self.questions >= _MOST_QUESTIONS)
+        return self._least is not None and (self._least <= floor or self.questions >= self._most_questions)
 
     def guess(self, node: str, floor: Harm) -> bool:
         """Evict in a few likely orders. Returns whether any eviction can help on this node."""

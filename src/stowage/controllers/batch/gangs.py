@@ -80,7 +80,7 @@ class GangKeeper:
         is_anothers = members and not any(each.pod.scheduler in mirror.config.scheduler.names for each in members)
         if is_anothers or not mirror.finished.watch.synced.is_set():
             return
-        phases = Counter("Running" if each.started else "Pending" if each.node else "Unbound" for each in members)
+        phases = Counter("Running" if each.running else "Pending" if each.node else "Unbound" for each in members)
         phases.update({phase: mirror.finished.counts[metadata.key, phase] for phase in ("Succeeded", "Failed")})
         owners = sorted(
             {f"{metadata.namespace}/{each.pod.owner.partition('/')[2]}" for each in members if each.pod.owner}

@@ -1,0 +1,61 @@
+"""A gang of 1,000 pods with a topology, on 5,000 nodes."""
+
+import random
+import statistics
+import time
+
+from msgspec.structs import replace
+
+from benchmarks.measure import table
+from stowage.engine.cluster import Cluster
+from stowage.engine.warm_up import warm_up
+from stowage.model.batch import Gang, Layer, Network, Terms
+from stowage.model.node import Device, Node
+from stowage.model.pod import Grant, Placement, Pod
+from stowage.model.shape import Demand, DeviceRequest, Shape
+from stowage.model.snapshot import Fleet, Snapshot
+from stowage.model.surroundings import Surroundings
+from stowage.planning.pipeline import decide
+
+NODES, MEMBERS, CARDS, CARD_MIB = 5000, 1000, 8, 81920
+NETWORK = Network((Layer("Spine", ("spine",)), Layer("Block", ("block",))), problem="")
+
+
+def topology() -> None:
+    warm_up()
+    cases = {
+        "Two cards each, within one spine; half of the cards are in use": (2, "Spine", 0.5),
+        "The same within one block, where it cannot fit": (2, "Block", 0.5),
+        "A node each, within one spine, preempting on a full cluster": (CARDS, "Spine", 1.0),
+    }
+    rows = []
+    for name, case in cases.items():
+        snapshot, seconds = _snapshot(*case), []
+        for _ in range(3):
+            cluster, began = Cluster.of(snapshot), time.process_time()
+            plan = decide(cluster, snapshot.pending, Fleet(), 0)
+            seconds.append(time.process_time() - began)
+        victims = sum(len(each.victims) for each in plan.preemptions)
+        rows.append((name, len(plan.placements) + len(plan.preemptions), victims, f"{statistics.median(seconds):.2f}"))
+    table(("Gang", "Placed", "Evicted", "CPU seconds"), rows)
+
+
+def _shape(cards: int) -> Shape:
+    return Shape(Demand((("cpu", 4000 * cards),), (DeviceRequest("main", "NVIDIA", cards, 0, 100, 100),)))
+
+
+def _snapshot(cards: int, within: str, busy: float) -> Snapshot:
+    rng, nodes, running, pair = random.Random(1), [], [], _shape(2)
+    for at in range(NODES):
+        name, labels = f"n{at:04}", {"spine": f"s{at // 1250}", "block": f"b{at // 50}"}
+        devices = tuple(
+            Device(f"{name}-{it}", "NVIDIA", "H100", CARD_MIB, shares=10, shared=True) for it in range(CARDS)
+        )
+        nodes.append(Node(name, {"cpu": 96_000, "pods": 110}, devices, labels))
+        for first in (each for each in range(0, CARDS, 2) if rng.random() < busy):
+            grants = tuple(Grant("main", card.id, CARD_MIB, 100) for card in devices[first : first + 2])
+            running.append(Placement(Pod("ml", f"{name}-{first}", f"{name}-{first}", pair), name, grants))
+    gang = Gang("ml/train", MEMBERS, ("ml/train",), gathers=True, within=(within,))
+    member = Pod("ml", "", "", _shape(cards), priority=int(busy == 1), terms=Terms(gang.name, gang))
+    pending = tuple(replace(member, name=f"w-{at}", uid=f"w-{at}") for at in range(MEMBERS))
+    return Snapshot(tuple(nodes), tuple(running), pending, surroundings=Surroundings(network=NETWORK))
