@@ -15,6 +15,7 @@ from stowage.formats.config import (
     parse_device_config,
     read_config,
 )
+from stowage.formats.config.devices import DevicesConfig, ResourceNames
 from stowage.model.errors import InputError
 from stowage.model.group import Limits
 from stowage.model.selectors import Taint
@@ -126,7 +127,10 @@ def test_hami_keys_win_over_the_device_config_beside_the_file(tmp_path):
 
     hami = read_config(tmp_path / "stowage.yaml").hami
 
-    assert hami == HamiConfig(resource_count_name="example.com/gpu", default_gpu_num=2, default_memory=0)
+    devices = DevicesConfig(cambricon=ResourceNames("cambricon.com/vmlu"))
+    assert hami == HamiConfig(
+        resource_count_name="example.com/gpu", default_gpu_num=2, default_memory=0, devices=devices
+    )
 
 
 def test_the_device_config_may_still_be_in_its_config_map():
