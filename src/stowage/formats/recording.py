@@ -43,13 +43,13 @@ class _Pool(Wire, frozen=True, omit_defaults=True):
     instance_type: str = ""
     labels: Strings = {}
     taints: tuple[state.StoredTaint, ...] = ()
+    allocatable: dict[str, int] = {}
 
     @classmethod
     def of(cls, pool: Pool) -> "_Pool":
         instances = tuple(_Instance(each.provider_id, each.failure) for each in pool.instances)
         taints = tuple(state.StoredTaint(*astuple(each)) for each in pool.taints)
-        labels = dict(pool.labels)
-        return cls(pool.target, instances, pool.frozen_because, pool.failure, pool.instance_type, labels, taints)
+        return cls(**{**asdict(pool), "instances": instances, "taints": taints})
 
     def restored(self) -> Pool:
         instances = tuple(Instance(each.provider_id, each.failure) for each in self.instances)

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import inspect
 
-from stowage.formats import usage
+from stowage.formats import provisioning, queues, usage
 from stowage.formats.objects import wire
 from stowage.formats.objects.background import KINDS, Kind
 from stowage.formats.objects.workloads import WHAT_IF_KINDS, Workload
-from stowage.formats.vendors import kai
 
 # Annotations are free text, and some hold a whole manifest. So only those of schedulers and device plugins stay.
 _DOMAINS = (
@@ -30,9 +29,11 @@ _DOMAINS = (
 )
 _KEYS = frozenset(
     (
-        *(kai.FRACTION, kai.MEMORY, kai.CARDS),
+        *(queues.KAI_FRACTION, queues.KAI_MEMORY, queues.KAI_CARDS, queues.KAI_GROUP),
+        *(queues.KUEUE_WORKLOAD, queues.VOLCANO_GROUP),
         *("CAMBRICON_DSMLU_ASSIGHED", "CAMBRICON_DSMLU_ASSIGNED", "CAMBRICON_DSMLU_PROFILE"),
         "autoscaling.x-k8s.io/consume-provisioning-request",
+        "hami-vnpu-core",
         "karpenter.sh/do-not-disrupt",
         "kubernetes.io/config.mirror",
         "storageclass.kubernetes.io/is-default-class",
@@ -54,6 +55,8 @@ def _version_of(kind: Kind) -> str:
 def _readers() -> Iterator[tuple[str, Reader]]:
     yield "Pod", Reader("v1", wire.Pod)
     yield "Node", Reader("v1", wire.Node)
+    yield "PodTemplate", Reader("v1", provisioning.PodTemplate)
+    yield "ProvisioningRequest", Reader(provisioning.PATH.removeprefix("/apis/"), provisioning.Request)
     for kind in WHAT_IF_KINDS:
         yield kind, Reader("batch/v1" if kind == "Job" else "apps/v1", Workload)
     for name, known in KINDS.items():
