@@ -15,34 +15,19 @@ from tests.capacity.objects import GPU, a_big_node
 from tests.capacity.recorded import kueue_recordings
 from tests.capacity.schema import as_valid_json
 from tests.integration.harness import NODES, PODS, eventually, read
+from tests.integration.manifests import collection_of, define, path_of
 
-CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 REPORTS = "/apis/stowage.dev/v1alpha1/capacityreports"
 ONE = f"{GPU}=1"
 
 
-async def define(sandbox, *texts):
-    for text in texts:
-        await sandbox.api.create(CRDS, yaml.load(text, yaml.CSafeLoader))
-
-    async def established():
-        conditions = [each["status"].get("conditions") or () for each in (await read(sandbox, CRDS))["items"]]
-        return all(any(it["type"] == "Established" and it["status"] == "True" for it in own) for own in conditions)
-
-    await eventually(established)
-
-
 async def apply(sandbox, *manifests):
-    """Create objects, and write their status as their controllers would."""
+    """Recorded objects come with a UID and a version, and Volcano's groups keep the status that they are made with."""
     for each in manifests:
-        kind, metadata = each["kind"].lower(), each["metadata"]
-        scope = f"/namespaces/{metadata['namespace']}" if "namespace" in metadata else ""
-        root = "/apis" if "/" in each["apiVersion"] else "/api"
-        path = f"{root}/{each['apiVersion']}{scope}/{kind}{'es' if kind.endswith('s') else 's'}"
-        own = {key: value for key, value in metadata.items() if key in ("name", "namespace", "labels", "annotations")}
-        created = json.loads(await sandbox.api.create(path, {**each, "metadata": own}))
+        own = {key: value for key, value in each["metadata"].items() if key in ("name", "namespace", "labels")}
+        created = json.loads(await sandbox.api.create(collection_of(each), {**each, "metadata": own}))
         if each.get("status") and not created.get("status"):
-            await sandbox.api.patch(f"{path}/{metadata['name']}/status", {"status": each["status"]})
+            await sandbox.api.patch(f"{path_of(each)}/status", {"status": each["status"]})
 
 
 async def ask(kubeconfig, *fits, source="kube", queue=""):
@@ -77,7 +62,9 @@ async def test_each_source_with_its_own_crds(start_sandbox, test_data, tmp_path)
         assert (answer["source"]["state"], answer["fits"][0]["available"]) == ("Unavailable", None)
         assert "its CRD is not installed" in answer["source"]["message"]
 
-    await define(sandbox, *(path.read_text() for name in queues for path in (test_data / "crds" / name).glob("*.yaml")))
+    await define(
+        sandbox.api, *(path.read_text() for name in queues for path in (test_data / "crds" / name).glob("*.yaml"))
+    )
     path, probes = next(each for each in kueue_recordings(test_data) if each[0].stem == "hierarchical-cohort")
     recorded = yaml.load(path.read_text(), yaml.CSafeLoader)["items"]
     namespaces = {each["metadata"].get("namespace") for each in recorded} - {None}
@@ -129,7 +116,7 @@ def a_report(name, **spec):
 
 async def test_the_component_keeps_reports_current_and_every_replica_serves_them(start_sandbox, start_stowage):
     sandbox = await start_sandbox()
-    await define(sandbox, (files("stowage") / "crds" / "capacityreports.yaml").read_text())
+    await define(sandbox.api, (files("stowage") / "crds" / "capacityreports.yaml").read_text())
     template = {"spec": objects.a_claimant()["spec"]}
     shapes = [{"resources": {GPU: 2}}, {"name": "claimed", "template": template}]
     await apply(
@@ -179,7 +166,7 @@ async def test_the_component_keeps_reports_current_and_every_replica_serves_them
     assert await read(sandbox, f"{REPORTS}/queued") == queued
 
     await define(
-        sandbox, *(a_bare_definition("scheduling.volcano.sh", "v1beta1", kind) for kind in ("Queue", "PodGroup"))
+        sandbox.api, *(a_bare_definition("scheduling.volcano.sh", "v1beta1", kind) for kind in ("Queue", "PodGroup"))
     )
     await apply(sandbox, objects.a_volcano_queue("a", capability=5))
     await settled("queued", 2)

@@ -166,7 +166,8 @@ def _held(cluster: Cluster) -> Integers:
 
 def _resources(cluster: Cluster, pool: NodePool, rows: Integers, held: Integers) -> Iterator[tuple[str, Amounts]]:
     ledger = cluster.ledger
-    expected = {name for group in pool.groups if group.template for name in group.template.allocatable}
+    templates = (group.template for group in pool.groups if group.template and not len(pool.rows))
+    expected = {name for template in templates for name in template.allocatable}
     offered = ledger.allocatable[pool.rows].max(axis=0, initial=0)
     for name in sorted(expected | {name for name, column in ledger.columns.items() if offered[column]}):
         if (column := ledger.columns.get(name)) is None:

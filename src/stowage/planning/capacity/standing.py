@@ -12,7 +12,7 @@ from stowage.model.snapshot import Fleet
 from stowage.planning.capacity.counting import count_by_part, set_aside
 from stowage.planning.capacity.growth import Growth
 from stowage.planning.capacity.pools import NodePool
-from stowage.planning.pipeline import buys_nothing
+from stowage.planning.growth import buys_nothing
 
 
 class Tally(NamedTuple):

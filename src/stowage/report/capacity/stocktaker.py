@@ -137,6 +137,8 @@ class Stocktaker:
     def _pool(self, summary: PoolSummary, fits: list[FitCount]) -> document.PoolCapacity:
         cards = summary.cards
         memory = document.GpuMemory(cards.memory, cards.free, cards.largest_free, cards.stranded)
+        if any(not card.memory_mib for node in self.typical[summary.name] for card in node.devices):
+            memory = document.GpuMemory(0, 0, 0, 0)  # Their size is not known, though KAI's fractions suppose one.
         return document.PoolCapacity(
             summary.name,
             document.NodeCounts(summary.ready, summary.empty, summary.most),
