@@ -26,6 +26,19 @@ LAYOUTS = {
     "v2-cgroupfs": {"unified": True, "systemd": False},
     "v2-systemd": {"unified": True, "systemd": True},
 }
+# What a vendor's plug-in lists.
+XPUS = [
+    {
+        "vendor": "baidu",
+        "model": "P800 (OAM)",
+        "uuid": f"XPU-{minor}",
+        "minor": str(minor),
+        "resources": {"gpu-memory": "96Gi"},
+        "topology": {"nodeID": "1", "p2pLinks": [{"peerMinor": str(1 - minor), "type": "XPULink"}]},
+        **({"status": {"healthy": False}} if minor else {}),
+    }
+    for minor in (0, 1)
+]
 
 _V1_CONTROLLERS = ("cpu", "cpuacct", "cpuset", "memory", "blkio")
 _V1_FILES = {
@@ -266,10 +279,10 @@ def own_cgroups(root):
 
 
 @contextmanager
-def agent_process(machine, kubeconfig, log, port, *flags):
-    command = [sys.executable, "-m", "stowage", "agent", "--node=n", f"--host-root={machine.root}"]
-    command += [f"--kubeconfig={kubeconfig}", f"--listen=127.0.0.1:{port}", *flags]
-    with log.open("ab") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
+def agent_process(machine, kubeconfig, log, port, *flags, program=("-m", "stowage"), env=None):
+    command = [sys.executable, *program, "agent", "--node=n", f"--host-root={machine.root}"]
+    command += [f"--listen=127.0.0.1:{port}", *flags, *([f"--kubeconfig={kubeconfig}"] if kubeconfig else [])]
+    with log.open("ab") as output, subprocess.Popen(command, stdout=output, stderr=output, env=env) as process:
         try:
             yield process
         finally:

@@ -51,7 +51,8 @@ async def test_best_effort_processes_give_way_and_are_released(machine, warnings
         await asyncio.sleep(0.3)
         warden.step(machine.situation(), time.monotonic(), time.time())
         used = warden.sample and warden.sample.pods[machine.pods["job"]["metadata"]["uid"]].cpu
-        return was == quota and used in millicores
+        # A change of under 1% of the node is skipped.
+        return (was or 0) == pytest.approx(quota or 0, abs=9) and used in millicores
 
     def times_throttled():
         return int(machine.file(best_effort, "cpu.stat").read_text().split()[3])

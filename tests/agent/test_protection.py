@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from stowage.agent.cgroups import Knob
+from stowage.agent.store import alone
 from stowage.agent.suppression import next_allowance
 from stowage.agent.warden import Warden
 from stowage.formats.koordinator.strategies import Thresholds
@@ -264,6 +265,19 @@ def test_block_limits_go_to_whole_disks(any_machine, warnings):
     assert machine.shows("job", *where) == f"8:0 {limit.replace('4096', 'max' if machine.unified else '0')}"
 
 
+@pytest.mark.parametrize("text", ["{", "7", '{"policy": 1, "blocks": [{"name": "a\\u0000"}]}', "[" * 100_000], ids=len)
+def test_a_pods_broken_annotations_harm_nobody(machine, warnings, text):
+    keys = ("koordinator.sh/cpuBurst", "koordinator.sh/memoryQOS", "koordinator.sh/blkioQOS")
+    others = ("scheduling.koordinator.sh/resource-status", "scheduling.koordinator.sh/device-allocated")
+    machine.add(a_service("odd", annotations=dict.fromkeys(keys + others, text)))
+    machine.configure(burst={"policy": "cpuBurstOnly"})
+
+    machine.step(machine.warden(), 2)
+
+    assert machine.shows("odd", "cpu.max.burst") == "200000"
+    assert sorted(each.split()[6] for each in warnings) == sorted(f"{key}:" for key in keys)
+
+
 def test_classes_get_their_part_of_the_cache(machine, monkeypatch):
     resctrl = machine.root / "sys/fs/resctrl"
     machine.put(resctrl / "schemata", "    L3:0=7ff;1=7ff\n    MB:0=100;1=100")
@@ -336,6 +350,11 @@ def test_someone_elses_change_is_overruled_and_becomes_the_original(squeezed):
     assert squeezed.quota(group) == 1000
     warden.stand_down()
     assert squeezed.quota(group) == 7000
+
+
+def test_a_second_agent_is_refused(machine):
+    with alone(machine.root), pytest.raises(StowageError, match="another agent is running"), alone(machine.root):
+        pass
 
 
 def test_it_writes_only_under_the_pods_tree(machine):

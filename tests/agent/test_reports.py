@@ -16,21 +16,9 @@ from stowage.agent.processors import read_cpus
 from stowage.agent.usage import Usage
 from stowage.formats.koordinator.cpus import format_cpus, parse_cpus
 from stowage.formats.koordinator.device_files import read_device_file
-from tests.agent.machine import EPOCH, GIB, a_batch_pod, a_service
+from tests.agent.machine import EPOCH, GIB, XPUS, a_batch_pod, a_service
 
 HOUR = 3600
-XPUS = [
-    {
-        "vendor": "baidu",
-        "model": "P800 (OAM)",
-        "uuid": f"XPU-{minor}",
-        "minor": str(minor),
-        "resources": {"gpu-memory": "96Gi"},
-        "topology": {"nodeID": "1", "p2pLinks": [{"peerMinor": str(1 - minor), "type": "XPULink"}]},
-        **({"status": {"healthy": False}} if minor else {}),
-    }
-    for minor in (0, 1)
-]
 
 
 def plain(value):
@@ -204,6 +192,11 @@ def test_a_plug_in_lists_another_vendors_cards(machine, warnings):
 
 def test_metrics_show_each_pods_cards_and_stalls(machine, driver):
     machine.add(a_service("model", annotations={"hami.io/vgpu-devices-allocated": "GPU-a,NVIDIA,4096,30:;"}))
+    machine.add(a_service("whole"))
+    held = {machine.pods[name]["metadata"]["uid"]: card for name, card in (("whole", "GPU-a"), ("model", "GPU-a-0"))}
+    entries = [{"PodUID": uid, "DeviceIDs": {"1": [card]}} for uid, card in held.items()]
+    checkpoint = json.dumps({"Data": {"PodDeviceEntries": entries}})
+    machine.put("var/lib/kubelet/device-plugins/kubelet_internal_checkpoint", checkpoint)
     machine.put("proc/41/cgroup", f"0::/{machine.group('model', 'main')}")
     machine.put(machine.file(machine.group("model"), "cpu.pressure"), "some avg10=0.00 total=1500000")
     machine.put("proc/pressure/io", "some avg10=0.00 total=3000000\nfull avg10=0.00 total=2000000")
@@ -216,6 +209,8 @@ def test_metrics_show_each_pods_cards_and_stalls(machine, driver):
     assert {(each.name.removeprefix("stowage_agent_"), *each.labels.values()): each.value for each in samples} == {
         ("pod_gpu_memory_allocated_bytes", "default", "model", "GPU-a"): 4 * GIB,
         ("pod_gpu_compute_allocated_ratio", "default", "model", "GPU-a"): 0.3,
+        ("pod_gpu_memory_allocated_bytes", "default", "whole", "GPU-a"): 80 * GIB,
+        ("pod_gpu_compute_allocated_ratio", "default", "whole", "GPU-a"): 1,
         ("pod_gpu_memory_used_bytes", "default", "model", "GPU-a"): 2 * GIB,
         ("pod_gpu_compute_used_ratio", "default", "model", "GPU-a"): 0.25,
         ("node_stall_seconds_total", "io", "some"): 3,

@@ -7,31 +7,24 @@ from importlib.resources import files
 
 import aiohttp
 import pytest
-import yaml
 
 from stowage.kube.api import ApiError
 from stowage.sandbox.daemon import LOOPBACK, free_ports
-from tests.agent.machine import BATCH_CPU, BATCH_MEMORY, GIB, QOS, Machine, agent_process, slo_data, started
-from tests.agent.test_reports import XPUS
+from tests.agent.machine import BATCH_CPU, BATCH_MEMORY, GIB, QOS, XPUS, Machine, agent_process, slo_data, started
 from tests.builders import a_container, a_pod
+from tests.install.helm import Helm, find_helm
 from tests.integration.harness import NODES, PODS, by_name, create, events, eventually, read, refusal_of, running
+from tests.integration.installed import kubeconfig_of
+from tests.integration.manifests import define
 from tests.integration.proxy import Proxy
 
-CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 METRIC = "/apis/slo.koordinator.sh/v1alpha1/nodemetrics/n"
 DEVICE = "/apis/scheduling.koordinator.sh/v1alpha1/devices/n"
 TOPOLOGY = "/apis/topology.node.k8s.io/v1alpha1/noderesourcetopologies/n"
 PROFILES = "/apis/config.koordinator.sh/v1alpha1/clustercolocationprofiles"
-CONFIG_MAPS = "/api/v1/namespaces/kube-system/configmaps"
+CONFIG_MAPS = "/api/v1/namespaces/stowage/configmaps"
 PLURALS = ("nodemetrics", "devices", "noderesourcetopologies", "clustercolocationprofiles")
 LENDING = {"enable": True, "metricReportIntervalSeconds": 1, "metricAggregateDurationSeconds": 1}
-
-
-async def define(sandbox, *sources):
-    for source in sources:
-        await sandbox.api.create(CRDS, definition := yaml.safe_load(source.read_text()))
-        spec = definition["spec"]
-        await eventually(lambda spec=spec: found(sandbox, f"/apis/{spec['group']}/v1alpha1/{spec['names']['plural']}"))
 
 
 async def found(sandbox, path):
@@ -43,6 +36,18 @@ async def found(sandbox, path):
 def a_profile(name, labels=None, **spec):
     kind = {"apiVersion": "config.koordinator.sh/v1alpha1", "kind": "ClusterColocationProfile"}
     return kind | {"metadata": {"name": name, "labels": labels}, "spec": spec}
+
+
+async def install(sandbox, folder):
+    """All of the chart but its pods, which the test runs. Returns the kubeconfigs of their two accounts."""
+    values = {"components": ["scheduler", "webhook", "colocation"], "agent": {"enabled": True, "evict": True}}
+    objects = await Helm(await find_helm(), folder).render(**values)
+    await sandbox.api.create("/api/v1/namespaces", {"metadata": {"name": "stowage"}})
+    for each in (each for each in objects.values() if each["kind"] not in ("Deployment", "CustomResourceDefinition")):
+        version, within = each["apiVersion"], "/namespaces/stowage" * ("namespace" in each["metadata"])
+        path = f"/{'api' if version == 'v1' else 'apis'}/{version}{within}/{each['kind'].lower()}s"
+        await sandbox.api.create(path + "?dryRun=All" * (each["kind"] == "DaemonSet"), each)
+    return [await kubeconfig_of(sandbox, "stowage", account, folder) for account in ("stowage", "stowage-agent")]
 
 
 async def run_on(machine, sandbox, name, memory=0):
@@ -63,7 +68,8 @@ async def test_idle_resources_are_lent_and_taken_back(start_sandbox, start_stowa
     sandbox, machine, log = await start_sandbox(), Machine(tmp_path / "node"), tmp_path / "log"
     api, (port, webhook_port) = sandbox.api, free_ports(2)
     machine.put("run/koordlet/xpu-device-infos/ic-device", json.dumps(XPUS))
-    await define(sandbox, *(files("stowage") / "crds" / f"{plural}.yaml" for plural in PLURALS))
+    await define(api, *((files("stowage") / "crds" / f"{plural}.yaml").read_text() for plural in PLURALS))
+    as_stowage, as_agent = await install(sandbox, tmp_path)
     data = slo_data(colocation=LENDING, thresholds={"enable": True})
     await api.create(CONFIG_MAPS, {"metadata": {"name": "slo-controller-config"}, "data": data})
     rules = {"enable": "true", "rules": '[{"name": "billing", "requiredLabels": ["app"]}]'}
@@ -100,11 +106,14 @@ async def test_idle_resources_are_lent_and_taken_back(start_sandbox, start_stowa
         assert "requires the label app" in await dry_run(a_pod("bare"))
         assert "PriorityClass bach, which does not exist" in await dry_run(a_pod("a", labels={"app": "typo"}))
 
-    with agent_process(machine, sandbox.kubeconfig, log, port, "--evict", "--interval=0.1") as agent:
+    with agent_process(machine, as_agent, log, port, "--evict", "--namespace=stowage", "--interval=0.1") as agent:
         flags = f"--webhook-listen={LOOPBACK}:{webhook_port}", f"--webhook-url=https://{LOOPBACK}:{webhook_port}"
-        await start_stowage(sandbox.kubeconfig, "", "--components=scheduler,webhook,colocation", *flags)
+        await start_stowage(as_stowage, "", "--namespace=stowage", "--components=scheduler,webhook,colocation", *flags)
         await eventually(reviews)
         assert (await dry_run(job("a", runtimeClassName="heavy")))["spec"]["overhead"] == {"cpu": "100m"}
+        assert "doesn't match RuntimeClass" in await dry_run(
+            job("a", runtimeClassName="heavy", overhead={BATCH_CPU: "100"})
+        )
 
         # The agent reports, and batch resources appear.
         await eventually(lambda: lends(("9600", str(65 * GIB))), timeout=90)
@@ -145,6 +154,7 @@ async def test_idle_resources_are_lent_and_taken_back(start_sandbox, start_stowa
         await eventually(lambda: agent.poll() == 0)
     assert (machine.shows("guarded", "cpuset.cpus"), machine.shows("guarded", "memory.max")) == ("0-15", "max")
     assert "Traceback" not in log.read_text()
+    assert "forbidden" not in log.read_text()
 
     # The metric goes stale, and nothing more is lent.
     await api.patch(f"{METRIC}/status", {"status": {"updateTime": "2020-01-01T00:00:00Z"}})
@@ -177,7 +187,8 @@ async def test_no_pod_stays_throttled(start_sandbox, tmp_path):
         def has_become():
             machine.system["cpu"] = load
             machine.advance()
-            return machine.quota(best_effort) == millicores
+            # A change of under 1% of the node is skipped.
+            return machine.quota(best_effort) == pytest.approx(millicores, abs=159)
 
         await eventually(has_become, timeout=90)
 
@@ -209,10 +220,11 @@ async def test_koordinators_own_definitions_keep_all_that_is_reported(test_data,
     sandbox, machine, log = await start_sandbox(), Machine(tmp_path / "node"), tmp_path / "log"
     machine.put("run/koordlet/xpu-device-infos/ic-device", json.dumps([XPUS[0], {"uuid": "bare", "minor": "1"}]))
     names = "slo.koordinator.sh_nodemetrics.yaml", "scheduling.koordinator.sh_devices.yaml"
-    await define(sandbox, *(test_data / "crds/koordinator" / name for name in names))
+    await define(sandbox.api, *((test_data / "crds/koordinator" / name).read_text() for name in names))
     windows = {"metricAggregatePolicy": {"durations": ["1s"]}}
     data = slo_data(colocation=LENDING | windows)
-    await sandbox.api.create(CONFIG_MAPS, {"metadata": {"name": "slo-controller-config"}, "data": data})
+    config_map = {"metadata": {"name": "slo-controller-config"}, "data": data}
+    await sandbox.api.create("/api/v1/namespaces/kube-system/configmaps", config_map)
     await create(sandbox, machine.node, a_pod("web", a_container(cpu=1), nodeName="n"))
     await running(sandbox, 1)
     await run_on(machine, sandbox, "web", memory=GIB)

@@ -11,7 +11,8 @@ from dataclasses import replace
 
 import pytest
 
-from stowage.controllers.webhook import WebhookOptions, serve_webhook
+from stowage.controllers.webhook import Reviewer, WebhookOptions, serve_webhook
+from stowage.formats.admission import Admitted, Operation, Refused
 from stowage.formats.config import Config, HamiConfig
 from stowage.kube.api import ApiError
 from stowage.model.errors import StowageError
@@ -37,9 +38,12 @@ async def replica(
     options: WebhookOptions,
     config: Callable[[], Config] = Config,
     clock: Callable[[], float] = time.time,
+    reviewers: tuple[Reviewer, ...] = (),
 ) -> AsyncIterator[asyncio.Event]:
     ready = asyncio.Event()
-    serving = asyncio.create_task(serve_webhook(sandbox.api, config, options, ready, check_every=0.1, clock=clock))
+    serving = asyncio.create_task(
+        serve_webhook(sandbox.api, config, options, ready, reviewers=reviewers, check_every=0.1, clock=clock)
+    )
     try:
         yield ready
     finally:
@@ -87,8 +91,30 @@ async def test_pods_are_routed_completed_or_refused(start_sandbox: StartSandbox)
     exempt = {"name": "exempt", "labels": {"hami.io/webhook": "ignore"}}
     await sandbox.api.create("/api/v1/namespaces", {"metadata": exempt})
 
-    async with replica(sandbox, at_a_free_port(), lambda: configs[0]):
+    reviewed = []
+
+    async def judge(_api, operation, new, old):
+        reviewed.append((operation, bool(new), bool(old)))
+        return Admitted((Operation("add", "/data", {"seen": operation}),)) if new else Refused("it must stay")
+
+    reviewers = (
+        Reviewer("maps", judge, "v1", "configmaps", ("CREATE", "UPDATE", "DELETE")),
+        Reviewer("absent", judge, "example.com/v1", "widgets"),
+    )
+    maps = "/api/v1/namespaces/default/configmaps"
+    stale = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
+    await sandbox.api.create(stale, {"metadata": {"name": "stowage"}})
+
+    async with replica(sandbox, at_a_free_port(), lambda: configs[0], reviewers=reviewers):
         await eventually(lambda: routes(sandbox))
+
+        await sandbox.api.create(maps, {"metadata": {"name": "a"}})
+        assert json.loads(await sandbox.api.patch(f"{maps}/a", {"data": {"b": "c"}}))["data"] == {"seen": "UPDATE"}
+        with pytest.raises(ApiError, match="it must stay"):
+            await sandbox.api.delete(f"{maps}/a")
+        assert set(reviewed) == {("CREATE", True, False), ("UPDATE", True, True), ("DELETE", False, True)}
+        assert (await read(sandbox, REGISTRATION))["webhooks"][-1]["rules"][0]["operations"] == ["CREATE"]
+        assert (await read(sandbox, stale))["items"] == []
 
         (container,) = (await dry_run(sandbox, a_pod("a", SHARE)))["containers"]
         amounts = {"nvidia.com/gpu": "1", "nvidia.com/gpumem": "3k"}

@@ -52,7 +52,7 @@ class Bursting:
             used, extra = sample.pods.get(tenant.pod.uid), 0
             for member, group in tenant.containers:
                 if boost := self._boosts.get(group):
-                    throttled = bool(used and used.cpu) and self._was_throttled(group, boost)
+                    throttled = self._was_throttled(group, boost)
                     above_limit = bool(used and used.cpu > (tenant.pod.size.cpu_limit or member.size.cpu_limit))
                     self._adjust(boost, strategy, pool_percent, throttled=throttled, above_limit=above_limit)
                     if more := round(member.size.cpu_limit * (boost.scale - 1)):

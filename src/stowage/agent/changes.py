@@ -82,7 +82,8 @@ class Changes:
             else:
                 host.write(path, line)
         except OSError as error:
-            return error
+            # Its traceback would tie this frame and the caller's into a cycle, every second.
+            return error.with_traceback(None)
         if knob in self._wanted:
             change = self._made[knob]
             change.written, change.shown = value, self._read(knob)

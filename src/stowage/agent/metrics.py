@@ -35,7 +35,7 @@ def collect(root: Path, warden: Warden, card_use: CardUse, evicted: Mapping[str,
 
 def _cards(warden: Warden, use: CardUse) -> Iterator[Metric]:
     pods = {each.pod.static_id or each.pod.uid: each.pod for each in warden.tenants}
-    given = CardUse(Counter(), Counter())
+    given = CardUse(Counter(use.whole), Counter(dict.fromkeys(use.whole, 100)))
     for uid, pod in pods.items():
         for share in pod.cards:
             given.memory[uid, share.card] += share.memory

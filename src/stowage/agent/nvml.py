@@ -9,6 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from stowage.agent import host
@@ -20,15 +21,32 @@ from stowage.formats.nvidia import VENDOR
 from stowage.model.value import Value
 
 _POD_UID = re.compile(r"pod([0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){3}[-_]?[0-9a-f]{12})")
+_CHECKPOINT = "var/lib/kubelet/device-plugins/kubelet_internal_checkpoint"
 # Utilisation is averaged over this long.
 _RECENT_SECONDS = 10
 
 
 class CardUse(Value, frozen=True):
-    """Both are by a pod's UID and a card's id."""
+    """All are by a pod's UID and a card's id."""
 
-    memory: Counter[tuple[str, str]]
-    core_percent: Counter[tuple[str, str]]
+    memory: Counter[tuple[str, str]] = msgspec.field(default_factory=Counter)
+    core_percent: Counter[tuple[str, str]] = msgspec.field(default_factory=Counter)
+    # The memory of each card that the plain device plugin has handed out whole, which no annotation records.
+    whole: dict[tuple[str, str], int] = {}
+
+
+class _Entry(msgspec.Struct, rename={"pod": "PodUID", "ids": "DeviceIDs"}):
+    pod: str
+    # By NUMA node.
+    ids: dict[str, list[str]]
+
+
+class _Entries(msgspec.Struct, rename="pascal"):
+    pod_device_entries: list[_Entry] | None = None
+
+
+class _Checkpoint(msgspec.Struct, rename="pascal"):
+    data: _Entries
 
 
 class Nvml:
@@ -49,7 +67,7 @@ class Nvml:
         return Accelerators(tuple(self._known.values()), self._labels)
 
     def use(self) -> CardUse:
-        use, nvml = CardUse(Counter(), Counter()), self._library
+        use, nvml = CardUse(whole=self._handed_out()), self._library
         for index, card in self._known.items():
             # It is an error to ask for the utilisation of a card that has been idle.
             with suppress(nvml.NVMLError):
@@ -61,6 +79,15 @@ class Nvml:
                 for process, percent in {each.pid: each.smUtil for each in samples}.items():
                     use.core_percent[self._pod_of(process), card.id] += percent
         return use
+
+    def _handed_out(self) -> dict[tuple[str, str], int]:
+        sizes = {card.id: int(card.resources[device.GPU_MEMORY]) for card in self._known.values()}
+        try:
+            entries = msgspec.json.decode(host.read(self._root / _CHECKPOINT), type=_Checkpoint).data.pod_device_entries
+        except (OSError, ValueError):
+            return {}
+        held = ((each.pod, card) for each in entries or () for cards in each.ids.values() for card in cards)
+        return {(pod, card): sizes[card] for pod, card in held if card in sizes}
 
     def _connect(self) -> Any:
         """Tried again each time, since a driver is often installed after the agent has started."""

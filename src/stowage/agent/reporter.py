@@ -10,7 +10,7 @@ import structlog
 from stowage.agent import inventory
 from stowage.agent.host import warn_once
 from stowage.agent.inventory import Body
-from stowage.agent.nvml import Nvml
+from stowage.agent.nvml import CardUse, Nvml
 from stowage.agent.surroundings import Situation, Surroundings
 from stowage.agent.warden import Warden
 from stowage.formats.koordinator import cpus, device, node_metric
@@ -81,7 +81,7 @@ class Reporter:
         self._device = _OwnObject(api, device.DEVICES, "Device", dry_run=dry_run)
         self._topology = _OwnObject(api, cpus.TOPOLOGIES, "NodeResourceTopology", dry_run=dry_run)
         self._nvml = Nvml(root)
-        self.card_use = self._nvml.use()
+        self.card_use = CardUse()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:

@@ -30,10 +30,13 @@ def agent(
 ) -> None:
     """Report a node's usage and devices, and protect its pods from best-effort ones."""
     import asyncio
+    import gc
 
     from stowage.agent import process
 
     address = parse_address("--listen", listen)
     options = process.AgentOptions(node, host_root, namespace, address, evict, dry_run, kubeconfig, context, interval)
     log_to_stderr()
+    # The other commands let garbage pile up for speed. This one runs on every node, and holds little.
+    gc.set_threshold(1000)
     asyncio.run(process.run(options))

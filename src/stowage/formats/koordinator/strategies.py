@@ -133,14 +133,15 @@ class IoLimits(Wire, frozen=True):
 
 
 class Block(Wire, frozen=True):
-    name: str
+    # Any pod may give one, and it becomes part of a path.
+    name: Annotated[str, Meta(pattern=r"^[\w/.:+-]+$", max_length=253)]
     type: Literal["device", "volumegroup", "podvolume"] = "device"
     io_cfg: IoLimits = IoLimits()
 
 
 class BlockQos(Wire, frozen=True):
     enable: bool = False
-    blocks: tuple[Block, ...] = ()
+    blocks: Annotated[tuple[Block, ...], Meta(max_length=64)] = ()
 
 
 class CacheQos(Wire, frozen=True):
