@@ -68,6 +68,7 @@ WRONG = {
     "a vNPU": (wanting(**{"huawei.com/npu-core": 4, f"{K}gpu-memory": "1Gi"}), "npu-core, which is a device"),
     "a hint that is not JSON": (wanting("p", {f"{S}device-allocate-hint": "{"}), "device-allocate-hint"),
     "a hint that is not honoured": (koord("p", {"device-allocate-hint": {"gpu": {"selector": {}}}}), "not supported"),
+    "a designated allocation": (koord("p", {"scheduling-hint": {"extensions": {"DeviceShare": {}}}}), "not supported"),
     "HAMi's share": (a_share("p", 1000), "CardNotShared"),
 }
 
@@ -88,7 +89,8 @@ def test_parts_of_a_card_add_up_to_all_of_it_and_no_more(story):
 def test_a_device_is_used_only_where_koordinator_hands_out_the_cards(verdict):
     nodes = [a_node("plain", gpu=2), a_node("hami", a_card("gpu-0"), **{f"{K}gpu-core": 100})]
     early, _ = a_koordinator_node(*gpus(2), name="early")
-    objects = [*nodes, early, *(a_device_object(name, *gpus(2)) for name in ("plain", "hami"))]
+    nodes.append(a_node("hami-soon", gpu=20, **{f"{K}gpu-core": 200}))
+    objects = [*nodes, early, *(a_device_object(each["metadata"]["name"], *gpus(2)) for each in nodes)]
 
     assert verdict(*objects, koord(whole=50)) == "CardsNotRegistered NodeInsufficientDevice"
     assert verdict(*objects, koord(gpu=1)) == "hami plain CardsNotRegistered"

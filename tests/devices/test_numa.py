@@ -195,3 +195,12 @@ def test_a_group_learns_its_topology_from_its_nodes(plan):
     result = plan(node, topology, *pods, config=a_config({"name": "g", "max": 9}))
 
     assert ([each.count for each in result.scale_up], result.pending) == ([2], [])
+
+
+def test_suggestions_keep_to_whole_cpus_and_name_the_policy(explain):
+    found = explain(*a_server(), pinned("p", numa_policy("SingleNUMANode"), cpu=11))
+
+    assert [("at most 8 cpu" in each, "its NUMA policy" in each) for each in sorted(found.suggestions)] == [
+        (True, False),
+        (False, True),
+    ]

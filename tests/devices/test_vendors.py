@@ -1,6 +1,7 @@
 """Ascend, Cambricon, AMD and Hygon: what is asked, what is written, and groups that start from nothing."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -281,6 +282,14 @@ def test_what_is_learned_from_a_real_node_outlives_it(load, cards, pod, each, re
     assert fit.after_scale_up == 5 * each
 
 
+def test_the_manuals_example_is_a_configuration_whose_groups_can_grow(load):
+    example = (Path(__file__).parents[2] / "docs/devices.md").read_text().split("```yaml")[1].partition("```")[0]
+
+    groups = load(a_node("n"), config=example).fleet.groups
+
+    assert [len(group.template.devices) for group in groups] == [8, 8, 1]
+
+
 def test_the_configuration_knows_the_vendors_that_have_templates():
     names = {each.name for each in vendors_of(HamiConfig()).all if not each.name.startswith("Ascend")}
 
@@ -288,3 +297,16 @@ def test_the_configuration_knows_the_vendors_that_have_templates():
     with pytest.raises(stowage.InputError, match="not a known vendor") as raised:
         parse_config(a_config({"name": "g", "max": 1, "template": {"gpus": {"vendor": "Hygen"}}}), "stowage.yaml")
     assert raised.value.hint == "did you mean Hygon?"
+
+
+def test_a_lone_paired_npu_that_the_webhook_has_not_seen_is_not_bound(story):
+    created = npus(chip="Ascend910C") | {"status": {"qosClass": "BestEffort"}}
+
+    assert "they come in pairs; write 2" in story(an_ascend_node("Ascend910C", 2, 65536)).bind(created)
+
+
+def test_what_an_earlier_plugin_left_on_a_node_is_ignored(load):
+    left = {"hygon.com/dcunum": 0, "amd.com/gpu": 0, "cambricon.com/mlu.smlu.vcore": 0}
+    (node,) = load(a_node("n", a_card("A"), annotations=a_hygon_node()["metadata"]["annotations"], **left)).nodes
+
+    assert ([card.id for card in node.devices], node.awaits_cards) == (["A"], False)

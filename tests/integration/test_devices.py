@@ -2,34 +2,33 @@
 
 import asyncio
 import json
-from contextlib import suppress
 from importlib.resources import files
 
-import yaml
-
 import stowage
+from stowage.controllers.locks import clear_if_abandoned
 from stowage.formats.koordinator.cpus import TOPOLOGIES
 from stowage.formats.koordinator.device import DEVICES
-from stowage.kube.api import ApiError
+from stowage.formats.objects import wire
+from stowage.formats.objects.nodes import read_lock
 from tests.builders import a_config, a_deployment
-from tests.devices.hardware import ALLOCATED, GEOMETRIES, STATUS, a_koordinator_node, a_topology, gpus, nics, pinned
+from tests.devices.hardware import (
+    ALLOCATED,
+    GEOMETRIES,
+    STATUS,
+    a_cambricon_node,
+    a_koordinator_node,
+    a_topology,
+    gpus,
+    mlus,
+    nics,
+    pinned,
+)
 from tests.devices.test_koordinator import SAME_SWITCH, minors
 from tests.devices.test_vendors import GROUPS
-from tests.integration.harness import NODES, by_name, create, eventually, refusal_of, running
+from tests.integration.harness import NODES, PODS, by_name, create, refusal_of, running
+from tests.integration.manifests import define
 from tests.integration.test_run import purchases
 from tests.rules.objects import with_metadata
-
-
-async def define(sandbox, plural, path):
-    definition = yaml.safe_load(files("stowage").joinpath(f"crds/{plural}.yaml").read_text())
-    await sandbox.api.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition)
-
-    async def is_served():
-        with suppress(ApiError):
-            return await sandbox.api.get(path)
-        return False
-
-    await eventually(is_served)
 
 
 def in_group(name, pod):
@@ -44,13 +43,21 @@ async def test_each_vendor_scales_from_zero_and_its_plugin_serves_every_pod(star
     ]
     config = a_config(*groups, cloud={"provider": "sandbox"}, hami={"knownMigGeometries": GEOMETRIES})
     sandbox = await start_sandbox(config)
-    await define(sandbox, "devices", DEVICES)
-    await define(sandbox, "noderesourcetopologies", TOPOLOGIES)
+    crds = files("stowage") / "crds"
+    await define(sandbox.api, *((crds / f"{name}.yaml").read_text() for name in ("devices", "noderesourcetopologies")))
+
+    # A leader died with Cambricon's lock taken. The lock names no pod, and the pod's Binding may yet arrive.
+    locked = with_metadata(a_cambricon_node("old"), annotations={"cambricon.com/dsmlu.lock": "2026-01-01T00:00:00Z"})
+    orphan = with_metadata(mlus("orphan", vcore=10, vmemory=1), labels={"hami.io/vgpu-node": "old"})
+    await create(sandbox, locked, orphan)
+    lock = read_lock(wire.decode(await sandbox.api.get(f"{NODES}/old"), wire.Node))
+    assert await clear_if_abandoned(sandbox.api, "old", lock, is_ours=lambda _: True)
+    assert "labels" not in (await by_name(sandbox, PODS))["orphan"]["metadata"]
     await start_stowage(sandbox.kubeconfig, config)
 
     # Each node is filled to the last, so a pod that is given a taken piece is caught.
     await create(sandbox, *(a_deployment(in_group(name, pod), each) for name, (_, pod, each, _) in kinds.items()))
-    total = sum(each for _, _, each, _ in kinds.values())
+    total = 1 + sum(each for _, _, each, _ in kinds.values())
     await running(sandbox, total, timeout=120)
 
     assert (sorted(purchases(sandbox)), len(sandbox.kubelet.served)) == (sorted((name, 1) for name in kinds), total)

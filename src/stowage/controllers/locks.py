@@ -11,6 +11,7 @@ from stowage.controllers.mirror import Mirror
 from stowage.formats import hami, writes
 from stowage.formats.objects.nodes import NodeLock
 from stowage.formats.objects.pods import PodRecord
+from stowage.formats.vendors.base import ASSIGNED_NODE, marked_for
 from stowage.kube import paths
 from stowage.kube.api import Api, ApiError
 from stowage.kube.watch import pages
@@ -38,7 +39,7 @@ async def clear_if_abandoned(
             owner = await fence(api, owner.pod, owner.version)
         if _needs_lock(owner, node, is_ours):
             return False
-    elif await _anyone_needs_lock(api, node, is_ours):
+    elif await _anyone_needs_lock(api, node, is_ours, is_fenced):
         return False
     try:
         await api.patch(paths.node(node), writes.annotation_swap(lock.version, lock.key, None))
@@ -110,11 +111,16 @@ def _needs_lock(record: PodRecord | None, node: str, is_ours: PodTest) -> bool:
     return record.node == node and not (record.finished or record.started or record.served)
 
 
-async def _anyone_needs_lock(api: Api, node: str, is_ours: PodTest) -> bool:
+async def _anyone_needs_lock(api: Api, node: str, is_ours: PodTest, is_fenced: PodTest) -> bool:
     """For a lock that names no pod, the plugin serves any that has been given cards on its node."""
     async for page in pages(api, paths.PODS, {"fieldSelector": "status.phase=Pending"}):
         for record in map(read_pod, page.items or ()):
-            chosen = record.assigned.placement.node if record.assigned else record.node
-            if chosen == node and record.grants and _needs_lock(record, node, is_ours):
+            in_doubt = record.pending and record.marked_for == marked_for(node)[ASSIGNED_NODE] and is_ours(record)
+            # Its Binding may be on its way, and may even land before this voids it.
+            latest = await fence(api, record.pod, record.version) if in_doubt and not is_fenced(record) else record
+            if latest is None:
+                continue
+            chosen = latest.assigned.placement.node if latest.assigned else latest.node
+            if chosen == node and latest.grants and _needs_lock(latest, node, is_ours):
                 return True
     return False

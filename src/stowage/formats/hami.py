@@ -7,7 +7,7 @@ from typing import TypeVar
 import msgspec
 
 from stowage.formats.objects.wire import timestamp
-from stowage.formats.vendors.base import Handover
+from stowage.formats.vendors.base import LONGEST_LABEL_VALUE, Handover, marked_for
 from stowage.model.shape import CardOrder, Policy
 from stowage.model.value import Value
 
@@ -25,7 +25,6 @@ SCHEDULER_NAME = "hami-scheduler"
 
 # HAMi's numbers are 32-bit.
 MOST = 2**31 - 1
-_LONGEST_LABEL_VALUE = 63
 _NAMED_LOCK = re.compile(r"[^,]+,([a-z0-9][-a-z0-9]{0,62}),([a-z0-9][-.a-z0-9]{0,252})")
 _SEPARATORS = frozenset(",:;")
 _NO_SEPARATORS = dict.fromkeys(map(ord, _SEPARATORS))
@@ -120,7 +119,7 @@ def handover(namespace: str, name: str, node: str, device_lists: Mapping[str, st
     return Handover(
         lock_key=LOCK,
         lock_value=f"{timestamp(now)},{namespace},{name}",
-        labels={ASSIGNED_NODE: node} if len(node) <= _LONGEST_LABEL_VALUE else {},
+        labels={ASSIGNED_NODE: node} if len(node) <= LONGEST_LABEL_VALUE else marked_for(node),
         annotations={
             **device_lists,
             ASSIGNED_NODE: node,

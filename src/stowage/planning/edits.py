@@ -8,10 +8,11 @@ from msgspec.structs import replace
 
 from stowage.engine.rules.resources import quantity
 from stowage.engine.rules.taints import barring
-from stowage.model.node import Node
+from stowage.model.node import CPU, Node
 from stowage.model.pod import Pod
 from stowage.model.selectors import NOTHING, Toleration
 from stowage.model.shape import DeviceRequest
+from stowage.model.topology import Locality
 
 # Kubernetes puts these on nodes that are sick or cordoned, which is no reason to tolerate them.
 CONDITION_TAINTS = "node.kubernetes.io/"
@@ -23,6 +24,12 @@ _WISHES: dict[str, dict[str, Any]] = {
     "its card mode filter": {"modes": None},
     "its NUMA binding": {"same_numa": False},
     "its demand for an idle card": {"alone": False},
+}
+_LOCALITY: dict[str, dict[str, Any]] = {
+    "its NUMA policy": {"alignment": None, "keeps_to_its_like": False},
+    "its required CPU bind policy": {"threading_required": False},
+    "its required topology scope": {"scope": None},
+    "its demand for a partition": {"partitions_only": False, "best_partitions_only": False, "bandwidth": 0},
 }
 
 
@@ -40,7 +47,9 @@ def dials(pod: Pod, nodes: Sequence[Node]) -> Iterator[Dial]:
         yield from _card_dials(pod, request, nodes)
     counting_cards = {request.resource for request in demand.devices}
     for resource, amount in demand.resources:
-        if resource not in counting_cards:
+        if resource == CPU and demand.locality and demand.locality.pinned_cpus:
+            yield Dial(demand.locality.pinned_cpus - 1, partial(_with_pinned_cpus, pod), "at most {} cpu".format)
+        elif resource not in counting_cards:
             yield Dial(amount - 1, partial(_with_resource, pod, resource), partial(_at_most, resource))
 
 
@@ -61,6 +70,11 @@ def loosenings(pod: Pod, nodes: Sequence[Node]) -> Iterator[tuple[str, Pod]]:
     for what, defaults in _WISHES.items():
         if (relaxed := replace(wishes, **defaults)) != wishes:
             yield f"Drop {what}", _with_demand(pod, wishes=relaxed)
+    if locality := pod.shape.demand.locality:
+        anywhere = {"adapters": tuple(replace(request, same_switch=False) for request in locality.adapters)}
+        for what, defaults in {**_LOCALITY, "its demand for adapters on its cards' switches": anywhere}.items():
+            if (looser := replace(locality, **defaults)) != locality:
+                yield f"Drop {what}", _with_demand(pod, locality=looser)
 
 
 def _card_dials(pod: Pod, request: DeviceRequest, nodes: Sequence[Node]) -> Iterator[Dial]:
@@ -79,7 +93,8 @@ def _card_dials(pod: Pod, request: DeviceRequest, nodes: Sequence[Node]) -> Iter
         yield dial(request.memory_mib - 1, "memory_mib", "at most {} MiB of card memory")
         yield dial(request.memory_percent - 1, "memory_percent", "at most {}% of a card's memory")
         yield dial(request.cores - 1, "cores", "at most {}% of a card's cores")
-    yield dial(request.count - 1, "count", "at most {} card{s}")
+    cards, module = dial(request.count - 1, "count", "at most {} card{s}"), request.module
+    yield Dial(cards.most // module, lambda it: cards.pod_with(it * module), lambda it: cards.words(it * module))
 
 
 def _at_most(resource: str, amount: int) -> str:
@@ -98,6 +113,11 @@ def _with_request(pod: Pod, old: DeviceRequest, new: DeviceRequest) -> Pod:
 
 def _with_resource(pod: Pod, resource: str, amount: int) -> Pod:
     return _with_demand(pod, resources=tuple({**dict(pod.shape.demand.resources), resource: amount}.items()))
+
+
+def _with_pinned_cpus(pod: Pod, count: int) -> Pod:
+    locality = replace(pod.shape.demand.locality or Locality(), pinned_cpus=count)
+    return _with_demand(_with_resource(pod, CPU, 1000 * count), locality=locality)
 
 
 def _with_demand(pod: Pod, **changes: Any) -> Pod:

@@ -11,7 +11,7 @@ from stowage.formats.koordinator.device import GPU, GPU_CORE, GPU_MEMORY, GPU_ME
 from stowage.formats.objects import wire
 from stowage.formats.objects.requests import amounts
 from stowage.formats.text import MIB
-from stowage.formats.vendors.base import Handover, card_id
+from stowage.formats.vendors.base import LONGEST_LABEL_VALUE, Handover, card_id, marked_for
 from stowage.model.node import CPU, MEMORY, Device
 from stowage.model.pod import Grant, Placement
 from stowage.model.selectors import Labels
@@ -21,13 +21,10 @@ from stowage.model.topology import AdapterGrant, Function, Pinning, Zone
 ALLOCATED = "scheduling.koordinator.sh/device-allocated"
 ISOLATION_LABEL = "koordinator.sh/gpu-isolation-provider"
 ISOLATED = {ISOLATION_LABEL: "HAMi-core"}
-# It goes on before the Binding, so that a new leader can find and void one that is still on its way.
-ASSIGNED_NODE = "stowage.dev/assigned-node"
 # The resource that counts each type of adapter.
 ADAPTERS = {"rdma": "koordinator.sh/rdma", "fpga": "koordinator.sh/fpga"}
 
 _TYPES = {resource: type_ for type_, resource in ADAPTERS.items()}
-_LONGEST_LABEL_VALUE = 63
 
 
 class _Extension(wire.Wire, frozen=True):
@@ -98,10 +95,9 @@ def handover(placement: Placement, cards: Mapping[str, Device]) -> Handover:
         zones = [cpus.NumaResources(zone.id, _zone_amounts(zone)) for zone in pinning.zones]
         status = {"cpuset": cpus.format_cpus(pinning.cpus), "numaNodeResources": zones}
         annotations[cpus.RESOURCE_STATUS] = msgspec.json.encode({key: it for key, it in status.items() if it}).decode()
-    node = placement.node[:_LONGEST_LABEL_VALUE].rstrip(".-")
     # HAMi's monitor finds the pods that it isolates by its own label.
-    watched = GPU in entries and wants_isolation(placement.pod.labels) and node == placement.node
-    return Handover({hami.ASSIGNED_NODE if watched else ASSIGNED_NODE: node}, annotations)
+    watched = GPU in entries and wants_isolation(placement.pod.labels) and len(placement.node) <= LONGEST_LABEL_VALUE
+    return Handover({hami.ASSIGNED_NODE: placement.node} if watched else marked_for(placement.node), annotations)
 
 
 def _card_entry(grant: Grant, card: Device, request: DeviceRequest) -> _Entry:

@@ -118,7 +118,8 @@ def _with_devices(record: NodeRecord, topology: Topology, source: device.Device)
     totals = Counter(adapter.kind for adapter in adapters)
     node = replace(node, allocatable={**{kind: 100 * count for kind, count in totals.items()}, **node.allocatable})
     gpus = [each for each in listed if each.type == device.GPU][:MOST_CARDS]
-    if record.registered or not koordinator.is_advertised(node.allocatable):
+    # More than its cards are shares, which HAMi's plugin is about to register.
+    if record.registered or record.advertised > len(gpus) or not koordinator.is_advertised(node.allocatable):
         # Another plugin hands out the cards. If it can be told which, it is still worth knowing where they are.
         seats = {each.id: _seat(each) for each in gpus}
         own = tuple(seats.get(card.id, seat) for card, seat in zip(node.devices, topology.seats, strict=False))

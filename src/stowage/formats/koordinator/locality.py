@@ -23,7 +23,8 @@ _JOINT = "scheduling.koordinator.sh/device-joint-allocate"
 _PARTITION = "scheduling.koordinator.sh/gpu-partition-spec"
 _NUMA = "scheduling.koordinator.sh/numa-topology-spec"
 _CPUS = "scheduling.koordinator.sh/resource-spec"
-KEYS = (_HINTS, _JOINT, _PARTITION, _NUMA, _CPUS)
+_SCHEDULING_HINT = "scheduling.koordinator.sh/scheduling-hint"
+KEYS = (_HINTS, _JOINT, _PARTITION, _NUMA, _CPUS, _SCHEDULING_HINT)
 
 _PINNED = (classes.Qos.EXCLUSIVE, classes.Qos.RESERVED)
 _Binding = Literal["", "Default", "FullPCPUs", "SpreadByPCPUs", "ConstrainedBurst"]
@@ -66,6 +67,10 @@ class _Cpus(
     exclusive: Literal["", "None", "PCPULevel", "NUMANodeLevel"] = ""
 
 
+class _Designation(wire.Wire, frozen=True):
+    extensions: dict[str, object] = {}
+
+
 def is_pinned(pod: wire.Pod) -> bool:
     labels = pod.metadata.labels
     if classes.QOS_LABEL not in labels or classes.stated_qos(labels) not in _PINNED:
@@ -85,6 +90,10 @@ def locality_of(pod: wire.Pod, resources: Mapping[str, int]) -> Locality | None:
     cards, numa = hints.get(GPU, _Hint()), annotation(annotations, _NUMA, _Numa)
     if cards.selector or cards.allocate_strategy or any(it.exclusive_policy == "PCIeLevel" for it in hints.values()):
         raise ValueError(f"{_HINTS}: PCIeLevel, and a selector or a strategy for GPUs, are not supported; remove it")
+    if designated := {"DeviceShare", "NodeNUMAResource"} & set(
+        annotation(annotations, _SCHEDULING_HINT, _Designation).extensions
+    ):
+        raise ValueError(f"{_SCHEDULING_HINT}: a designated allocation is not supported; remove {min(designated)}")
     locality = Locality(
         adapters=tuple(_adapters(resources, hints, annotation(annotations, _JOINT, _Joint))),
         scope=next((scope for scope in Scope if scope == cards.required_topology_scope), None),

@@ -107,8 +107,8 @@ class PodReader:
         owner = next((each for each in owners if each.controller), owners[0] if owners else wire.Owner())
         unsupported = shaped.problem or unsupported_feature(source)
         # The API server sets a QoS class on creation, so the pod has passed any webhook that adds defaults.
-        if (count := shaped.lacks) and source.status.qos_class and not unsupported:
-            unsupported = f"without a limit for {count} the kubelet never calls the device plugin; add {count}: 1"
+        if source.status.qos_class and not unsupported:
+            unsupported = shaped.lacks
         return Pod(
             namespace=sys.intern(metadata.namespace),
             name=metadata.name,
@@ -141,7 +141,8 @@ class PodReader:
         try:
             # Cards that are listed are taken, even by a pod that seems to ask for none.
             for vendor in shaped.vendors or (vendors.nvidia,):
-                grants += vendor.grants(source, [request for request in requests if request.vendor == vendor.name])
+                own = [it for it in requests if it.vendor == vendor.name] if len(shaped.vendors) > 1 else requests
+                grants += vendor.grants(source, own)
             if not grants and allocation.ALLOCATED in source.metadata.annotations:
                 grants = vendors.koordinator.grants(source, requests)
         except ValueError as error:

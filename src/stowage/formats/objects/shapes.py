@@ -30,7 +30,7 @@ class Shaped(Value, frozen=True):
     # Those whose cards it asks for.
     vendors: tuple[Vendor, ...]
     problem: str
-    # The resource that says how many cards, if a container asks for a share without it.
+    # A problem that the webhook would put right.
     lacks: str = ""
 
 

@@ -10,7 +10,7 @@ from stowage.formats import hami
 from stowage.formats.config import GpusConfig
 from stowage.formats.config.devices import Chip, ResourceNames, Size, Vnpus
 from stowage.formats.objects import wire
-from stowage.formats.vendors.base import alike, given
+from stowage.formats.vendors.base import alike, given, whole_numbers
 from stowage.formats.vendors.hami_plugin import Filters, HamiPlugin, device_of, in_order
 from stowage.model.node import Device
 from stowage.model.pod import Grant, Placement
@@ -108,6 +108,11 @@ class Ascend(HamiPlugin):
     def limits(self, container: wire.Container, request: DeviceRequest) -> wire.Strings:
         memory = request.memory_mib // self.memory_factor
         return {self.count_resource: str(request.count), self.memory_resource: str(memory)}
+
+    def lack(self, container: wire.Container, request: DeviceRequest) -> str:
+        if whole_numbers(given(container), self.count_resource) == [1] and request.count > 1:
+            return f"it asks for one {self.word}, and they come in pairs; write {request.count}"
+        return super().lack(container, request)
 
     def more_annotations(
         self, placement: Placement, rows: Sequence[Sequence[Grant]], cards: Mapping[str, Device], now: float

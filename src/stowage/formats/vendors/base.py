@@ -15,6 +15,9 @@ from stowage.model.value import Value
 
 # No node has more, so a number beyond this is a mistake that would only cost memory.
 MOST_CARDS = 256
+# A label that goes on a pod before its Binding, so that a new leader can find and void one that is on its way.
+ASSIGNED_NODE = "stowage.dev/assigned-node"
+LONGEST_LABEL_VALUE = 63
 
 # Containers in the order in which they start, each with whether it ends before the next does.
 Started = Sequence[tuple[wire.Container, bool]]
@@ -41,7 +44,7 @@ class Wants(Value, frozen=True):
     node_labels: Labels = {}
     # Why it must not be bound.
     problem: str = ""
-    # A resource that the webhook would add, and without which the kubelet never calls the plugin.
+    # Why it must not be bound unless the webhook is yet to see it.
     lacks: str = ""
 
 
@@ -110,7 +113,7 @@ class Vendor:
                 request, problem = self.unreadable(container.name), str(error)
             if request:
                 requests.append(replace(request, transient=transient))
-                lacks = lacks if self.count_resource in given(container) else self.count_resource
+                lacks = "" if problem else lacks or self.lack(container, request)
         try:
             wishes = self.wishes(requests, metadata.annotations) if requests else CardWishes()
         except ValueError as error:
@@ -125,6 +128,12 @@ class Vendor:
         """The limits that the webhook sets on a container."""
         lacking = self.count_resource and self.count_resource not in given(container)
         return {self.count_resource: str(request.count)} if lacking else {}
+
+    def lack(self, container: wire.Container, request: DeviceRequest) -> str:
+        """What goes wrong without those limits, if anything does, and the fix."""
+        if (count := self.count_resource) in given(container):
+            return ""
+        return f"without a limit for {count} the kubelet never calls the device plugin; add {count}: 1"
 
     def grants(self, pod: wire.Pod, requests: Sequence[DeviceRequest]) -> tuple[Grant, ...]:
         """The cards that a pod has been given, if it says. Raises ValueError, naming the annotation."""
@@ -148,6 +157,10 @@ def given(container: wire.Container) -> wire.Strings:
 def whole_numbers(amounts: wire.Strings, *resources: str) -> list[int | None]:
     """The amount of each resource, or None where it is left out. Raises ValueError."""
     return [_whole_number(resource, amounts[resource]) if resource in amounts else None for resource in resources]
+
+
+def marked_for(node: str) -> Labels:
+    return {ASSIGNED_NODE: node[:LONGEST_LABEL_VALUE].rstrip(".-")}
 
 
 def card_id(node: str, index: int) -> str:

@@ -13,7 +13,7 @@ from stowage.formats.config import GpusConfig
 from stowage.formats.config.devices import ResourceNames
 from stowage.formats.objects import wire
 from stowage.formats.objects.requests import amounts
-from stowage.formats.vendors.base import MOST_CARDS, Handover, Inventory, Started, Wants
+from stowage.formats.vendors.base import MOST_CARDS, Handover, Inventory
 from stowage.formats.vendors.hami_plugin import Filters, HamiPlugin
 from stowage.model.node import Device, Resources
 from stowage.model.pod import Grant, Placement
@@ -48,7 +48,7 @@ class Cambricon(HamiPlugin):
         capacity = amounts(node.status.capacity or node.status.allocatable)
         cores, units, offered = capacity[self.core_resource], capacity[self.memory_resource], allocatable.get
         if not (cores and units):
-            return Inventory(awaited=True)
+            return Inventory(awaited=True) if cores else None
         count = min(-(-cores // 100), MOST_CARDS)
         shares = min(offered(self.count_resource, hami.MOST) // count, self.usual_shares)
         # It does not say which card has failed, so none is trusted.
@@ -73,8 +73,8 @@ class Cambricon(HamiPlugin):
             )
         return super().wishes(requests, annotations)
 
-    def wants(self, containers: Started, metadata: wire.Metadata) -> Wants:
-        return replace(super().wants(containers, metadata), lacks="")
+    def lack(self, container: wire.Container, request: DeviceRequest) -> str:
+        return ""
 
     def limits(self, container: wire.Container, request: DeviceRequest) -> wire.Strings:
         return {}

@@ -7,7 +7,7 @@ sharers ask for nothing. `shared_out` shows a node as KAI sees it instead.
 import math
 from collections.abc import Sequence
 from fractions import Fraction
-from itertools import count
+from itertools import count, islice
 
 from msgspec.structs import replace
 
@@ -89,13 +89,12 @@ def shared_out(node: Node, placements: Sequence[Placement]) -> tuple[Node, list[
         pod, demand = placement.pod, placement.pod.shape.demand
         if is_reservation(pod):
             return Placement(replace(pod, shape=replace(pod.shape, demand=replace(demand, devices=()))), node.name)
-        own = [groups[group] for group in _groups(pod)] if asks_for_fraction(pod) else []
-        lasting = [each for each in demand.devices if each.vendor in (NAME, VENDOR) and not each.transient]
-        grants = (
-            Grant(request.container, card.id, _memory(request, card), request.cores)
-            for request in lasting
-            for card in own or [next(unused) for _ in range(min(request.count, MOST_CARDS))]
-        )
+        if not (requests := [each for each in demand.devices if each.vendor in (NAME, VENDOR)]):
+            return placement
+        request = requests[0]
+        own = [groups[group] for group in _groups(pod)] if request.vendor == NAME else []
+        own = own or list(islice(unused, min(demand.amount(request.resource) or request.count, MOST_CARDS)))
+        grants = (Grant(request.container, card.id, _memory(request, card), request.cores) for card in own)
         return replace(placement, grants=tuple(grants))
 
     return replace(node, devices=cards), [seat(placement) for placement in placements]
@@ -129,4 +128,4 @@ def _divisible(card: Device) -> Device:
 
 
 def _memory(request: DeviceRequest, card: Device) -> int:
-    return (request.memory_percent - -request.memory_mib // card.grain_mib) * card.grain_mib
+    return (request.memory_percent + math.ceil(request.memory_mib / card.grain_mib)) * card.grain_mib

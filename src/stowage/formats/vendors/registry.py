@@ -12,7 +12,7 @@ from stowage.formats.nvidia.vendor import Nvidia
 from stowage.formats.objects import wire
 from stowage.formats.vendors import ascend, cambricon
 from stowage.formats.vendors.amd import Amd
-from stowage.formats.vendors.base import Handover, Inventory, Started, Vendor, Wants, given
+from stowage.formats.vendors.base import ASSIGNED_NODE, Handover, Inventory, Started, Vendor, Wants, given
 from stowage.formats.vendors.hygon import Hygon
 from stowage.formats.vendors.kai import Kai
 from stowage.formats.vendors.koordinator import Koordinator
@@ -22,7 +22,7 @@ from stowage.model.pod import Placement
 
 LOCKS = (hami.LOCK, cambricon.LOCK)
 # One of these goes on a pod before a Binding that names devices is sent.
-MARKS = (hami.ASSIGNED_NODE, allocation.ASSIGNED_NODE)
+MARKS = (hami.ASSIGNED_NODE, ASSIGNED_NODE)
 
 
 class Vendors:
@@ -71,6 +71,9 @@ class Vendors:
         # HAMi's other annotations and labels suggest NVIDIA's cards only where there are no others.
         if annotations.get(nvidia.register) or allocatable.get(nvidia.count_resource) or not found:
             found = {nvidia: nvidia.inventory(node, allocatable) or Inventory(), **found}
+        if any(each.advertised for each in found.values()):
+            # A plugin that has been replaced leaves its list of cards behind.
+            found = {vendor: each for vendor, each in found.items() if each.advertised or not each.registered}
         if any(each.registered for each in found.values()):
             found.pop(self.koordinator, None)  # Its agent reports every node's cards, whoever hands them out.
         return Inventory(
