@@ -17,7 +17,9 @@ from stowage.controllers.capacity.desk import CapacityDesk
 from stowage.controllers.colocation.admission import ColocationAdmission
 from stowage.controllers.config_file import ConfigFile
 from stowage.controllers.health import serving_health
+from stowage.controllers.observer import Observer
 from stowage.controllers.options import CAPACITY, COLOCATION, WEBHOOK, RunOptions
+from stowage.controllers.page import serving_page
 from stowage.controllers.term import Term
 from stowage.controllers.webhook import Reviewer, serve_webhook
 from stowage.engine.warm_up import warm_up
@@ -39,11 +41,16 @@ async def run(options: RunOptions) -> None:
     identity = f"{socket.gethostname()[:100]}-{secrets.token_hex(4)}"
     components = options.components(file.config)
     desk = CapacityDesk() if CAPACITY in components else None
+    observer = Observer()
     async with (
         Api(options.kubeconfig, options.context) as api,
         serving_health(
-            *options.listen, lambda: synced.is_set() and webhook_up.is_set(), routes=desk.routes if desk else ()
+            *options.listen,
+            lambda: synced.is_set() and webhook_up.is_set(),
+            observer,
+            routes=desk.routes if desk else (),
         ),
+        serving_page(None if components == (WEBHOOK,) else options.ui_listen, observer),
     ):
         lease = (
             Lease(api, options.namespace, LEASE_NAME, identity)
@@ -64,7 +71,7 @@ async def run(options: RunOptions) -> None:
             synced.set()
             work.append(_only_reload(file))
         else:
-            work.append(_serve_terms(partial(Term, api, lease, file, options, identity, desk), file, synced))
+            work.append(_serve_terms(partial(Term, api, lease, file, options, identity, desk, observer), file, synced))
         try:
             await _until_one_ends(*work)
         finally:

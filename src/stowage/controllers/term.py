@@ -5,6 +5,7 @@ another term, exactly as a restart would.
 """
 
 import asyncio
+import time
 from contextlib import AsyncExitStack
 
 import structlog
@@ -13,19 +14,26 @@ from stowage import clouds
 from stowage.clouds.cloud import Cloud
 from stowage.controllers import metrics
 from stowage.controllers.announcer import Announcer
+from stowage.controllers.batch.explanations import Explainer
+from stowage.controllers.batch.keeper import Keeper
+from stowage.controllers.batch.scribe import Scribe
 from stowage.controllers.binder import Binder
+from stowage.controllers.capacity.desk import CapacityDesk
 from stowage.controllers.colocation.overcommit import Overcommit
 from stowage.controllers.colocation.profiles import ProfileController
 from stowage.controllers.config_file import ConfigFile
 from stowage.controllers.mandate import Mandate
 from stowage.controllers.memory import Memory
-from stowage.controllers.mirror import Mirror, warn_once
-from stowage.controllers.options import AUTOSCALER, COLOCATION, SCHEDULER, RunOptions
+from stowage.controllers.mirror import Mirror
+from stowage.controllers.observer import Observer
+from stowage.controllers.options import AUTOSCALER, COLOCATION, REBALANCER, SCHEDULER, RunOptions
+from stowage.controllers.rebalancing.rebalancer import Rebalancer
 from stowage.controllers.scaling.autoscaler import Autoscaler
 from stowage.controllers.scheduler import Scheduler
 from stowage.controllers.usage import UsageFeed
-from stowage.kube.api import Api, ApiError
+from stowage.kube.api import Api
 from stowage.kube.lease import Lease
+from stowage.model.snapshot import Fleet
 
 log = structlog.get_logger()
 
@@ -34,10 +42,20 @@ _CONCURRENT_WRITES = 32
 
 
 class Term:
-    def __init__(self, api: Api, lease: Lease | None, file: ConfigFile, options: RunOptions, identity: str) -> None:
-        self._lease, self._options, self._identity = lease, options, identity
-        self._config, self._config_text = file.config, file.text
+    def __init__(
+        self,
+        api: Api,
+        lease: Lease | None,
+        file: ConfigFile,
+        options: RunOptions,
+        identity: str,
+        desk: CapacityDesk | None,
+        observer: Observer,
+    ) -> None:
+        self._lease, self._options, self._identity, self._desk = lease, options, identity, desk
+        self._config, self._config_text = options.in_force(file.config), file.text
         self._components = options.components(self._config)
+        self._observer = observer
         self._api = api.guarded(self._may_write)
         self._mirror = Mirror(self._api, self._config)
         self._memory = Memory(self._api, options.namespace)
@@ -48,6 +66,7 @@ class Term:
             cloud = clouds.connect(self._config.cloud, self._api) if AUTOSCALER in self._components else None
             if cloud:
                 stack.push_async_callback(cloud.close)
+            stack.callback(self._observer.end)
             tasks = await stack.enter_async_context(asyncio.TaskGroup())
             tasks.create_task(self._mirror.run())
             if SCHEDULER in self._components:
@@ -55,6 +74,9 @@ class Term:
             await self._mirror.synced()
             if self._config.reads_usage:
                 await UsageFeed(self._api, self._mirror).start(tasks)
+            if self._desk:
+                await self._desk.open(tasks, self._api, self._mirror, self._options.namespace)
+            self._observer.begin(self._mirror, self._memory)
             ready.set()
             if self._lease:
                 log.info("waiting for the lease", identity=self._identity)
@@ -66,18 +88,28 @@ class Term:
 
     async def _lead(self, tasks: asyncio.TaskGroup, cloud: Cloud | None) -> None:
         api, mirror, dry_run = self._api, self._mirror, self._options.dry_run
-        await self._remember(needed=cloud is not None)
+        groups = [group.name for group in self._config.node_groups]
+        await self._memory.recall(self._config_text, groups, needed=cloud is not None, dry_run=dry_run)
         requests = asyncio.Semaphore(_CONCURRENT_WRITES)
         announcer = Announcer(api, mirror, requests, self._identity, dry_run=dry_run)
         tasks.create_task(announcer.run())
+        self._observer.lead(announcer)
+        autoscaler = None
         if cloud:
             autoscaler = Autoscaler(
                 api, cloud, mirror, self._memory, announcer, self._options.namespace, self._may_write, dry_run=dry_run
             )
+            autoscaler.planned.connect(self._observer.planned)
             tasks.create_task(autoscaler.run())
             await autoscaler.restored()
+        if REBALANCER in self._components:
+            rebalancer = Rebalancer(api, mirror, self._memory, announcer, autoscaler, dry_run=dry_run)
+            tasks.create_task(rebalancer.run())
+            await rebalancer.restored()
         if SCHEDULER in self._components:
             self._start_scheduling(tasks, announcer, requests)
+        if self._desk:
+            self._desk.lead(tasks, api, dry_run=dry_run)
         if COLOCATION in self._components:
             tasks.create_task(Overcommit(api, mirror, self._options.namespace, dry_run=dry_run).run())
             tasks.create_task(ProfileController(api, mirror, dry_run=dry_run).run())
@@ -91,21 +123,12 @@ class Term:
         tasks.create_task(mandate.run(announcer, on_change=scheduler.reconsider_all))
         if binder:
             tasks.create_task(binder.run())
+            tasks.create_task(Keeper(api, mirror, announcer).run())
+            tasks.create_task(Explainer(mirror, Scribe(api, announcer), self._fleet).run())
+
+    def _fleet(self) -> Fleet:
+        groups = self._mirror.roster.groups(self._memory.state.backed_off(time.time()), {})
+        return Fleet(groups, daemons=self._mirror.daemons, limits=self._config.autoscaler.limits)
 
     def _may_write(self) -> bool:
         return not self._options.dry_run and (self._lease is None or self._lease.valid)
-
-    async def _remember(self, *, needed: bool) -> None:
-        """The scheduler alone only publishes its configuration there, and can do without."""
-        while True:
-            try:
-                await self._memory.load(self._config_text)
-                if not self._options.dry_run and (self._config_text or self._memory.state.groups):
-                    await self._memory.save()
-                return None
-            except ApiError as error:
-                if not needed:
-                    return warn_once(error.problem)
-                if error.status in (403, 404):
-                    raise
-                await asyncio.sleep(1)
