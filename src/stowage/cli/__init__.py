@@ -41,7 +41,7 @@ def stowage(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """A scheduler and node autoscaler for shared GPUs, with one placement engine behind both."""
+    """A scheduler, node autoscaler and capacity reporter for shared GPUs, with one placement engine behind all."""
 
 
 def main() -> None:

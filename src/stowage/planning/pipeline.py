@@ -10,7 +10,6 @@ from stowage.model.plan import GroupState, Plan, ScaleUp, Unplaced
 from stowage.model.pod import Pod
 from stowage.model.snapshot import Fleet, Snapshot
 from stowage.planning.growth import EXPENDABLE_BELOW, Purchase, grow, may_buy
-from stowage.planning.growth import buys_nothing as buys_nothing
 from stowage.planning.promises import keep_promises
 from stowage.planning.rebalance import rebalance
 from stowage.planning.scale_down import scale_down
