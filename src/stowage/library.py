@@ -1,15 +1,15 @@
 """The public functions. The command line calls these same ones."""
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from os import PathLike
 from pathlib import Path
 
 from stowage import queues
+from stowage.formats import recording
 from stowage.formats.config import Config, read_config
 from stowage.formats.fits import AnyFit, read_fit
-from stowage.formats.recording import find_header
-from stowage.formats.saved import read_objects
+from stowage.formats.saved import SavedObject, read_objects
 from stowage.formats.shelf import Shelf, Stocktaking
 from stowage.formats.snapshot import SnapshotBuilder
 from stowage.formats.spelling import nearest
@@ -41,9 +41,10 @@ def load(
     settings = None if config is None else read_config(Path(config))
     shelf = Shelf(queues.kinds_read_by(queues.names() if sources is None else sources))
     warnings: list[str] = []
-    objects = read_objects([str(file) for file in files], warnings.append)
+    kinds: set[str] = set()
+    objects = _noting(kinds, read_objects([str(file) for file in files], warnings.append))
     if files and not live:
-        header, objects = find_header(objects)
+        header, objects = recording.find_header(objects)
         builder, pools, now = header.restore(settings)
     else:
         builder, pools = _read_cluster(settings, shelf, Path(kubeconfig) if kubeconfig else None, context)
@@ -51,6 +52,8 @@ def load(
     for each in objects:
         builder.add(each.kind, each.api_version, each.json, each.where)
         shelf.offer(each.kind, each.api_version, each.json)
+    if recording.KIND in kinds and not live:
+        shelf.note_what_a_snapshot_lacks()
     builder.warnings += warnings
     return Stocktaking.of(builder.build(pools, now), builder.config, shelf)
 
@@ -84,6 +87,14 @@ def capacity(snapshot: Snapshot, fits: Iterable[AnyFit] = (), *, source: str = "
 
     shapes = [read_fit(each) for each in ([fits] if isinstance(fits, str | PathLike | Mapping) else fits)]
     return Stocktaker.of(snapshot).report(shapes, source, queue)
+
+
+def _noting(kinds: set[str], objects: Iterable[SavedObject]) -> Iterator[SavedObject]:
+    """Collect which of our own kinds pass by."""
+    for each in objects:
+        if each.api_version.startswith("stowage.dev/"):
+            kinds.add(each.kind)
+        yield each
 
 
 def _read_cluster(

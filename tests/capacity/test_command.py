@@ -81,6 +81,24 @@ def test_a_claim_template_may_come_in_the_file_of_the_workload(capacity):
     assert json.loads(out)["fits"][0]["available"] == 2
 
 
+def test_a_snapshot_says_what_it_lacks_until_another_file_brings_it(cli):  # noqa: F811
+    rest = a_class(), a_slice("a", a_device("x")), a_flavor(), a_local_queue(), a_cluster_queue("team", a_quota(4))
+    files = {"s_json": cli("snapshot", "-f", "c.json", c_json=saved(a_node("a"), *rest))[1], "r_json": saved(*rest)}
+    question = "capacity", "--source=kueue", "--queue=default/main", "-o", "json", "-f", "s.json"
+
+    alone, whole = (json.loads(cli(*question, *more, **files)[1]) for more in ((), ("-f", "r.json")))
+
+    assert "`stowage snapshot` saves no LocalQueue objects" in alone["source"]["message"]
+    assert ["saves no ResourceSlice objects" in each for each in alone["warnings"]] == [True]
+    assert (whole["source"]["state"], whole["pools"][0]["gpus"]["idle"], whole["warnings"]) == ("Ok", 1, [])
+
+
+def test_a_file_with_claimants_and_no_slices_is_not_taken_for_a_cluster_without_gpus(capacity):
+    _, _, err = capacity("-f", "c.json", c_json=saved(a_node("a"), on("a", a_claimant())))
+
+    assert "pods have claims, but no ResourceSlice is listed" in err
+
+
 BAD = {  # What is said: (arguments, files).
     "'memory' is not NAME=AMOUNT": (["--fit", "cpu=1,memory"], {}),
     "cpu is there twice": (["--fit", "cpu=1,cpu=2"], {}),

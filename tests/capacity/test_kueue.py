@@ -1,11 +1,15 @@
 """What Kueue would admit."""
 
+import io
 import json
 
 import pytest
 import yaml
+from rich.console import Console
 
 import stowage
+from stowage.report.capacity.status import status_of
+from stowage.report.capacity.table import capacity_table
 from tests.builders import a_config, a_container, a_group, a_pod
 from tests.capacity.objects import (
     DRIVER,
@@ -120,10 +124,11 @@ def test_what_a_queue_admits(count, objects, pods):
     assert count(ONE, a_flavor(), a_local_queue(), *objects, **KUEUE)["admissible"] == pods
 
 
-def test_a_pod_set_is_admitted_whole_and_to_one_flavor(count):
+@pytest.mark.parametrize("four", [a_job(ONE_POD, parallelism=4), a_workload("w", pods=4)], ids=["Job", "Workload"])
+def test_a_pod_set_is_admitted_whole_and_to_one_flavor(count, four):
     objects = a_flavor(), a_flavor("b"), a_local_queue(), team(a_quota(5), a_quota(7, "b"))
 
-    assert count(a_job(ONE_POD, parallelism=4), *objects, **KUEUE)["admissible"] == 8
+    assert count(four, *objects, **KUEUE)["admissible"] == 8
 
 
 SETTINGS = {  # Situation: (the shape, the settings, how many).
@@ -165,7 +170,18 @@ def test_each_pool_gets_the_quota_of_its_own_flavors(report):
     whole, a100, h100 = (each["fits"][0] for each in (answer, *answer["pools"]))
     figures = [(each["placeable"], each["admissible"], each["limitedBy"]) for each in (whole, a100, h100)]
     assert figures == [(9, 6, "Quota"), (1, 4, "Nodes"), (8, 2, "Quota")]
-    assert "only 3 of these would find a node" in whole["message"]
+    assert "at most 3 of these would find a node" in whole["message"]
+
+
+def test_nothing_is_said_to_start_if_the_quota_is_for_nodes_that_are_full(load):
+    nodes = a_big_node("a", 1, labels={"agentpool": "a100"}), a_big_node("h", labels={"agentpool": "h100"})
+    queue = a_flavor(nodeLabels={"agentpool": "a100"}), a_local_queue(), team()
+
+    answer = stowage.capacity(load(*nodes, running("p", gpu=1), *queue), [ONE], **KUEUE)
+
+    Console(file=(screen := io.StringIO()), width=200).print(capacity_table(answer))
+    assert f"{ONE} 0 quota 8 - 4" in " ".join(screen.getvalue().split())
+    assert [each["status"] for each in status_of(answer, 1, {})["conditions"]] == ["True", "False"]
 
 
 def test_admitted_work_without_pods_takes_room_from_the_nodes_but_not_twice_from_the_quota(report):

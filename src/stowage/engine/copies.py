@@ -30,7 +30,8 @@ def copy_of(pod: Pod, number: int) -> Pod:
 
 
 def without_peers(pod: Pod) -> Pod:
-    return replace(pod, shape=replace(pod.shape, constraints=replace(pod.shape.constraints, peers=(), spreads=())))
+    shape = replace(pod.shape, constraints=replace(pod.shape.constraints, peers=(), spreads=()))
+    return replace(pod, shape=shape, terms=replace(pod.terms, gang="", declared=None))
 
 
 def is_node_local(cluster: Cluster, pod: Pod) -> bool:

@@ -44,6 +44,7 @@ class _Sizes(wire.Wire, frozen=True):
     replicas: int = 1
     parallelism: int = 1
     completions: int | None = None
+    count: int = 1
 
 
 class _Labelled(wire.Wire, frozen=True):
@@ -67,9 +68,8 @@ def read_fit(given: AnyFit) -> Fit:
         if _holder(manifest := {**msgspec.json.decode(each.json), "kind": each.kind}):
             manifests.append(manifest)
     if len(manifests) != 1:
-        raise InputError(
-            f"--fit {path}: it holds {len(manifests) or 'no'} pods or workloads.", "give each its own file and --fit."
-        )
+        hint = "give each its own file and --fit." if manifests else "give a Pod, or a workload with one pod template."
+        raise InputError(f"--fit {path}: it holds {len(manifests) or 'no'} pods or workloads.", hint)
     return msgspec.structs.replace(from_manifest(manifests[0], path), beside=beside)
 
 
@@ -113,18 +113,21 @@ def from_manifest(manifest: Json, name: str = "") -> Fit:
         sizes = wire.decode(msgspec.json.encode({**holder, "template": None}), _Sizes)
     except (msgspec.ValidationError, TypeError) as error:
         raise InputError(f"--fit {name or kind}: it is not valid: {error}.", "correct that field.") from None
-    together = sizes.replicas if kind == "StatefulSet" else min(sizes.parallelism, sizes.completions or 1 << 31)
+    at_once = min(sizes.parallelism, sizes.completions or 1 << 31)
+    together = {"StatefulSet": sizes.replicas, "Workload": sizes.count}.get(kind, at_once)
     name = name or f"{kind}/{metadata.name}".rstrip("/")
     return Fit(name, holder["template"], kind, metadata.namespace, max(together, 1), metadata.labels)
 
 
 def _holder(manifest: Json) -> Json | None:
     """The part that has a `template`, wherever this kind of workload keeps it."""
+    pod_sets = _at(manifest, "spec").get("podSets")
     for holder in (
         {"template": manifest},
         manifest,
         _at(manifest, "spec"),
         _at(manifest, "spec", "jobTemplate", "spec"),
+        pod_sets[0] if isinstance(pod_sets, list) and len(pod_sets) == 1 and isinstance(pod_sets[0], Mapping) else {},
     ):
         if _at(holder, "template", "spec").get("containers"):
             return holder

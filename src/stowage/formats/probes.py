@@ -43,7 +43,8 @@ class Template(NamedTuple):
 class TemplateReader:
     def __init__(self, config: Config, shelf: Shelf, inventory: Inventory) -> None:
         self.claims = ClaimReader(shelf, inventory)
-        self._pods = PodReader(config.hami, as_hami=config.scheduler.policy == "hami", counting=True)
+        as_hami = config.scheduler.policy == "hami"
+        self._pods = PodReader(config.hami, as_hami=as_hami, estimation=config.estimation, counting=True)
         self._shelf, self._serial = shelf, 0
 
     def read(self, fit: Fit, namespace: str) -> Template:
@@ -87,7 +88,8 @@ class TemplateReader:
         if pod.unsupported:
             raise ValueError(pod.unsupported)
         priority = self._priority(spec.priority_class_name) if spec.priority is None else spec.priority
-        return replace(pod, priority=priority, queueing=queueing_of(source))
+        terms = replace(pod.terms, bound_at=0.0, sealed=False, reservation=None)
+        return replace(pod, priority=priority, terms=terms, queueing=queueing_of(source))
 
     def _priority(self, name: str) -> int:
         is_known = name and PRIORITY_CLASSES in self._shelf.kinds and PRIORITY_CLASSES not in self._shelf.gaps

@@ -5,6 +5,7 @@ from typing import Self, TypeVar
 
 import msgspec
 
+from stowage.formats import dra, redaction
 from stowage.formats.config import Config
 from stowage.formats.objects import wire
 from stowage.model.errors import ClusterError
@@ -54,6 +55,17 @@ class Shelf:
                 name = name_in(json).removeprefix("/")
                 raise ClusterError(f"{kind.partition('.')[0]} {name} cannot be read: {error}.") from None
         return objects
+
+    def note_what_a_snapshot_lacks(self) -> None:
+        """That it has none of a kind does not mean that the cluster had none. Other files may have brought some."""
+        brought = {kind.partition(".")[2] or kind for kind, kept in self.kinds.items() if kept}
+        for kind, kept in self.kinds.items():
+            name, _, group = kind.partition(".")
+            # Without slices even the default source may be wrong, so that gap is always told.
+            is_lacking = not kept if kind == dra.SLICES else (group or kind) not in brought
+            if is_lacking and (group, name) not in redaction.READERS:
+                why = f"`stowage snapshot` saves no {name} objects. If the cluster has some, add them with another -f."
+                self.gaps[kind] = Gap(why, absent=kind != dra.SLICES)
 
     def fork(self) -> Self:
         twin = type(self)()

@@ -12,6 +12,8 @@ from stowage.queues.source import CapacitySource
 
 # What every other source refines.
 DEFAULT = "kube"
+# The source for the quotas that our own scheduler enforces.
+ELASTIC = "elasticquota"
 
 
 def names() -> list[str]:

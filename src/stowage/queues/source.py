@@ -31,7 +31,7 @@ class Probe(Value, frozen=True):
     requests: Mapping[str, int]
     # How many devices of each DeviceClass it claims.
     devices: Mapping[str, int]
-    # How many copies its workload starts at once: a Job's parallelism, a StatefulSet's replicas, or else 1.
+    # How many copies its workload starts at once: a Job's parallelism, a StatefulSet's replicas, a pod set, or 1.
     together: int
     # Internal: the pod as the engine sees it, and by class, the units of each capacity that it asks of devices.
     pod: Pod

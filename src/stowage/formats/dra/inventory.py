@@ -34,12 +34,9 @@ def read_inventory(snapshot: Stocktaking) -> Inventory:
         slices = list(_current(shelf.raw(dra.SLICES, optional=True).values(), doubts))
         devices = [device for each in slices for device in each.devices]
         allocated = tuple(_allocated(shelf, devices)) if devices else ()
-        if (
-            devices
-            and not shelf.kinds[dra.CLAIMS]
-            and any(CLAIMS_DEVICES in it.pod.queueing for it in snapshot.running)
-        ):
-            raise ValueError("pods have claims, but no ResourceClaim is listed. Save resourceclaims too.")
+        unlisted = [kind.partition(".")[0] for kind in (dra.SLICES, dra.CLAIMS) if not shelf.kinds[kind]]
+        if unlisted and any(CLAIMS_DEVICES in each.pod.queueing for each in snapshot.running):
+            raise ValueError(f"pods have claims, but no {unlisted[0]} is listed. Save {unlisted[0].lower()}s too.")
     except (ClusterError, ValueError) as error:
         slices, devices, allocated = [], [], ()
         doubts.append(f"DRA devices are left out: {error.problem if isinstance(error, ClusterError) else error}")

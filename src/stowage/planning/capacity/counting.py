@@ -12,30 +12,22 @@ from stowage.engine.dra import DeviceStock
 from stowage.engine.layout import Integers, Mask
 from stowage.model.pod import Hold, Placement, Purpose
 from stowage.model.probe import Variant, Variants
+from stowage.planning import reservations
+from stowage.planning.capacity.gangs import as_members, binding_gang
 
 
 def adds_up(cluster: Cluster, stock: DeviceStock, variants: Variants) -> bool:
     """Whether the count for some nodes is the sum of the counts for each."""
-    return all(is_node_local(cluster, each.pod) and not stock.serves_several_nodes(each.claims) for each in variants)
+    return _is_local(cluster, stock, variants) and not binding_gang(cluster, variants[0].pod)
 
 
 def count(cluster: Cluster, stock: DeviceStock, variants: Variants, among: Mask) -> Integers:
     """The copies that each node would get, if only those `among` were used. Nothing is left changed."""
-    counts, stock = np.zeros(len(cluster.ledger), np.int64), stock.fork()
-    if not adds_up(cluster, stock, variants):
-        with cluster.trial():
-            for placement in _one_by_one(cluster, stock, variants, among):
-                cluster.add(placement)
-                counts[cluster.ledger.rows[placement.node]] += 1
-        return counts
-    for variant in variants:
-        room = copies(cluster, variant.pod, _meant_for(cluster, variant, among))
-        if variant.claims:
-            rows = np.flatnonzero(room)
-            nodes = zip(map(cluster.ledger.__getitem__, rows.tolist()), room[rows].tolist(), strict=True)
-            room[rows] = list(stock.copies(nodes, variant.claims))
-        counts += room
-    return counts
+    with cluster.trial():
+        counts = _in_reserved_room(cluster, variants[0], among)
+        counts += _in_free_room(cluster, stock.fork(), variants, among)
+    gang = binding_gang(cluster, variants[0].pod)
+    return as_members(cluster, gang, counts) if gang else counts
 
 
 def count_by_part(cluster: Cluster, stock: DeviceStock, variants: Variants, parts: Sequence[Integers]) -> list[int]:
@@ -64,6 +56,43 @@ def only(cluster: Cluster, rows: Integers | Sequence[int]) -> Mask:
     mask = np.zeros(len(cluster.ledger), np.bool_)
     mask[np.asarray(rows, np.int64)] = True
     return mask
+
+
+def _is_local(cluster: Cluster, stock: DeviceStock, variants: Variants) -> bool:
+    return all(is_node_local(cluster, each.pod) and not stock.serves_several_nodes(each.claims) for each in variants)
+
+
+def _in_reserved_room(cluster: Cluster, variant: Variant, among: Mask) -> Integers:
+    """Place the copies that reservations have room for. For a pod that ignores reservations, lift them instead."""
+    pod, rows, counts = variant.pod, cluster.ledger.rows, np.zeros(len(cluster.ledger), np.int64)
+    if pod.terms.ignores_reservations:
+        for uid in list(cluster.reservations):
+            cluster.remove_reservation(uid)
+    elif not variant.claims and (own := cluster.reservations_for(pod)):
+        for each in (each for each in own if not among[rows[each.node]]):
+            cluster.remove_reservation(each.uid)
+        # Numbered downwards, to be told from the copies that follow.
+        while placement := reservations.draw(cluster, copy_of(pod, -1 - int(counts.sum()))):
+            cluster.add(placement)
+            counts[rows[placement.node]] += 1
+    return counts
+
+
+def _in_free_room(cluster: Cluster, stock: DeviceStock, variants: Variants, among: Mask) -> Integers:
+    counts = np.zeros(len(cluster.ledger), np.int64)
+    if not _is_local(cluster, stock, variants):
+        for placement in _one_by_one(cluster, stock, variants, among):
+            cluster.add(placement)
+            counts[cluster.ledger.rows[placement.node]] += 1
+        return counts
+    for variant in variants:
+        room = copies(cluster, variant.pod, _meant_for(cluster, variant, among))
+        if variant.claims:
+            rows = np.flatnonzero(room)
+            nodes = zip(map(cluster.ledger.__getitem__, rows.tolist()), room[rows].tolist(), strict=True)
+            room[rows] = list(stock.copies(nodes, variant.claims))
+        counts += room
+    return counts
 
 
 def _one_by_one(

@@ -8,6 +8,7 @@ from stowage import queues
 from stowage.engine.cluster import Cluster
 from stowage.formats.shelf import Stocktaking
 from stowage.model.errors import InputError, StowageError
+from stowage.model.pod import Pod
 from stowage.queues.source import Admission, CapacitySource, Probe, QueueView, tightest
 
 
@@ -17,6 +18,7 @@ class Asked:
     def __init__(self, snapshot: Stocktaking, cluster: Cluster, name: str, queue: str) -> None:
         """Raises InputError for a mistake of the caller's."""
         self.name, self.problem = name, ""
+        self._accounts = cluster.accounts
         self._sources: list[CapacitySource] = []
         with self._contained():
             for each, own in {queues.DEFAULT: "", name: queue}.items():
@@ -32,6 +34,12 @@ class Asked:
             works = (work for source in self._sources for work in getattr(source, "promised", tuple)())
             return [(dict(manifest), int(pods)) for manifest, pods in works if pods > 0]
         return []
+
+    def left_out(self, pod: Pod) -> Iterator[str]:
+        """The scheduler holds a pod to its elastic quota, whichever source is asked."""
+        quota = self._accounts.quotas.by_name.get(self._accounts.name_of(pod))
+        if quota and quota.max and self.name != queues.ELASTIC:
+            yield f"ElasticQuota {quota.name} applies too, and only the source {queues.ELASTIC} counts it."
 
     @contextmanager
     def _contained(self) -> Iterator[None]:

@@ -1,12 +1,12 @@
 """Cap what the nodes would take by what a queue would admit, and say which of the two binds."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from stowage.planning.capacity.standing import Tally
 from stowage.queues.source import Admission
-from stowage.report.capacity.document import FitCount, Limit
+from stowage.report.capacity.document import Capacity, FitCount, Limit
 
 # A quota of more pods than this is as good as none, and would not fit in the integers of every reader.
 _MOST_PODS = (1 << 31) - 1
@@ -26,10 +26,22 @@ def fit_counts(
         capped = zip(scopes, (best, *admitted[1:]), strict=True)
         whole, *parts = (_capped(shape, *scope, each, certain=certain) for scope, each in capped)
     sentences = [whole.message, tally.why_none, *notes]
-    within = sum(each.available or 0 for each in parts)
-    if within < min(whole.available or 0, sum(tally.today[1:])):
-        sentences.append(f"Quota and room are in different pools, so only {within} of these would find a node.")
+    if (starting := can_start(whole, parts)) != whole.available:
+        sentences.append(f"Quota and room are in different pools, so at most {starting} of these would find a node.")
     return [replace(whole, message=" ".join(filter(None, sentences))), *parts]
+
+
+def can_start(whole: FitCount, parts: Sequence[FitCount]) -> int | None:
+    """What is available, less the quota that is only for pools with no room."""
+    # Where a rule spans pools, they may take more together than each by itself suggests.
+    if whole.available is None or sum(each.placeable for each in parts) < whole.placeable:
+        return whole.available
+    return min(whole.available, sum(each.available or 0 for each in parts))
+
+
+def by_shape(report: Capacity) -> Iterator[tuple[FitCount, list[FitCount]]]:
+    """Each shape's counts for the cluster, and for every pool."""
+    return ((whole, [pool.fits[at] for pool in report.pools]) for at, whole in enumerate(report.fits))
 
 
 def _capped(shape: str, now: int, later: int | None, admitted: Admission, *, certain: bool) -> FitCount:

@@ -63,6 +63,8 @@ class Stocktaker:
         """Raises InputError."""
         templates = [self.reader.read(each, namespace_of(queue)) for each in fits]
         asked = Asked(self.snapshot, self.cluster, source, queue)
+        for template in templates:
+            template.notes.extend(asked.left_out(template.pod))
         summaries, tallies = self._tally(asked, templates)
         # Every question is put first, since a failure in any of them makes all the answers unknown.
         admitted = [self._admissions(asked, *each) for each in zip(fits, templates, strict=True)]

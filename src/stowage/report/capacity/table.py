@@ -2,10 +2,12 @@
 
 from typing import SupportsFloat
 
+from msgspec.structs import replace
 from rich.console import Group, RenderableType
 from rich.text import Text
 
 from stowage.formats.quantity import parse_quantity
+from stowage.report.capacity.counts import by_shape, can_start
 from stowage.report.capacity.document import Capacity, FitCount, PoolCapacity
 from stowage.report.text import counted, plain, section
 
@@ -27,11 +29,11 @@ _POOLS = (
 def capacity_table(report: Capacity) -> RenderableType:
     known = report.source.state != "Unavailable"
     fits = []
-    for index, whole in enumerate(report.fits):
-        fits.append((plain(whole.shape, "bold"), *_figures(whole, known)))
-        parts = [(pool.name, pool.fits[index]) for pool in report.pools]
-        useful = [(name, each) for name, each in parts if each.placeable or each.after_scale_up]
-        fits += [(plain(f"  in {name}", "dim"), *_figures(each, known)) for name, each in useful if len(parts) > 1]
+    for whole, parts in by_shape(report):
+        fits.append((plain(whole.shape, "bold"), *_figures(replace(whole, available=can_start(whole, parts)), known)))
+        for pool, each in zip(report.pools, parts, strict=True):
+            if len(parts) > 1 and (each.placeable or each.after_scale_up):
+                fits.append((plain(f"  in {pool.name}", "dim"), *_figures(each, known)))
     return Group(
         _headline(report),
         *section("More pods of", ("shape", *_COUNTS), fits, "green"),
