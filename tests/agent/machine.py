@@ -20,6 +20,7 @@ GIB = 1 << 30
 EPOCH = 1_800_000_000
 QOS = "koordinator.sh/qosClass"
 BATCH_CPU, BATCH_MEMORY = "kubernetes.io/batch-cpu", "kubernetes.io/batch-memory"
+KUBELET_STATE = "var/lib/kubelet/cpu_manager_state"
 LAYOUTS = {
     "v1-cgroupfs": {"unified": False, "systemd": False},
     "v1-systemd": {"unified": False, "systemd": True},
@@ -110,6 +111,7 @@ class Machine:
         self.system = {"cpu": 0, "memory": 0}
         self._loads, self._counters = {}, {}
         self._lay_out_cpus()
+        self.put(KUBELET_STATE, '{"policyName":"none","defaultCpuSet":"","checksum":1353318690}')
         if unified:
             self.put("sys/fs/cgroup/cgroup.controllers", "cpuset cpu io memory")
         for qos in ("Guaranteed", "Burstable", "BestEffort"):

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 from stowage.agent.warden import Warden
-from tests.agent.machine import GIB, Machine, a_batch_pod, a_service, own_cgroups
+from tests.agent.machine import GIB, QOS, Machine, a_batch_pod, a_service, own_cgroups
 from tests.integration.harness import eventually
 
 
@@ -102,3 +102,18 @@ def test_the_kernel_takes_bursts_and_cpu_sets_and_gives_them_back(machine, warni
     assert shown() == ["0", "-1", "100000"]
     warden.stand_down()
     assert (shown(), warnings) == ([cpus, "100000", "0"], [])
+
+
+def test_a_pod_with_quotas_of_the_kubelets_is_suppressed_and_can_still_start_a_container(machine, warnings):
+    machine.add(a_service("job", 2, priority=3000, labels={QOS: "BE"}))
+    pod, container = (machine.group("job", each) for each in (None, "main"))
+    for group in (pod, container):
+        machine.file(group, "cpu.cfs_quota_us").write_text("200000")
+    machine.configure(thresholds={"enable": True, "cpuSuppressPolicy": "cfsQuota"})
+    warden = machine.warden()
+
+    machine.step(warden)
+
+    assert (machine.quota(pod), machine.quota(container), warnings) == (2000, 650, [])
+    warden.stand_down()
+    assert machine.quota(container) == 2000

@@ -9,9 +9,14 @@ from stowage.agent.cgroups import Knob
 from stowage.agent.store import alone
 from stowage.agent.suppression import next_allowance
 from stowage.agent.warden import Warden
+from stowage.formats.koordinator.allocation import handover
+from stowage.formats.koordinator.cpus import parse_cpus
 from stowage.formats.koordinator.strategies import Thresholds
 from stowage.model.errors import StowageError
-from tests.agent.machine import GIB, QOS, Machine, a_batch_pod, a_service, started
+from stowage.model.pod import Placement, Pod
+from stowage.model.shape import Demand, Shape
+from stowage.model.topology import Pinning, Zone
+from tests.agent.machine import GIB, KUBELET_STATE, QOS, Machine, a_batch_pod, a_service, started
 from tests.builders import a_container, a_pod
 
 BY_QUOTA = {"enable": True, "cpuSuppressPolicy": "cfsQuota"}
@@ -32,8 +37,14 @@ def test_the_allowance_of_best_effort_pods(previous, others, least, want):
     assert next_allowance(previous, 100_000, others, Thresholds(cpu_suppress_min_percent=least)) == want
 
 
+def as_scheduled(**pinning):
+    """The annotations that the scheduler writes."""
+    pod = Pod("default", "a", "a", Shape(Demand()))
+    return dict(handover(Placement(pod, "n", (), pinning=Pinning(**pinning)), {}).annotations)
+
+
 def pinned(name, cpus, count, qos="LSR", **more):
-    status = {"scheduling.koordinator.sh/resource-status": json.dumps({"cpuset": cpus})}
+    status = as_scheduled(cpus=tuple(parse_cpus(cpus)))
     return a_service(name, count, "Guaranteed", labels={QOS: qos}, annotations=status, **more)
 
 
@@ -114,11 +125,11 @@ def test_the_schedulers_cpu_sets_are_applied_and_others_keep_off_them(any_machin
     machine.add(pinned("lender", "4", 1))
     machine.add(pinned("greedy", "4-15", 1))
     machine.add(a_service("by-kubelet", 1, "Guaranteed"))
-    local = {"scheduling.koordinator.sh/resource-status": '{"numaNodeResources": [{"node": 1}]}'}
-    machine.add(a_service("local", annotations=local))
+    for name, zone in (("local", Zone(1, 2000, GIB)), ("only-memory", Zone(1, 0, GIB))):
+        machine.add(a_service(name, annotations=as_scheduled(zones=(zone,))))
     machine.add(a_batch_pod("job"))
     held = {machine.pods["by-kubelet"]["metadata"]["uid"]: {"main": "1"}}
-    machine.put("var/lib/kubelet/cpu_manager_state", json.dumps({"policyName": "static", "entries": held}))
+    machine.put(KUBELET_STATE, json.dumps({"policyName": "static", "entries": held}))
     machine.file(machine.group("by-kubelet", "main"), "cpuset.cpus").write_text("1")
     quota = machine.file(machine.group("model", "main"), "cpu.max" if machine.unified else "cpu.cfs_quota_us")
     quota.write_text("200000 100000" if machine.unified else "200000")
@@ -131,6 +142,7 @@ def test_the_schedulers_cpu_sets_are_applied_and_others_keep_off_them(any_machin
         "greedy": "0,5-15",
         "by-kubelet": "1",
         "local": "5-7,12-15",
+        "only-memory": "0,5-15",
         "job": "0,4-15",
     }
     assert machine.shows("model", "cpuset.cpus", "fetch") == "2-3"
@@ -141,6 +153,66 @@ def test_the_schedulers_cpu_sets_are_applied_and_others_keep_off_them(any_machin
     machine.step(warden)
     assert machine.quota(machine.group("model", "main")) == 2000
     assert warnings == []
+
+
+def test_the_kubelets_cpu_manager_has_the_last_word(machine, warnings):
+    machine.add(pinned("twice", "4-5", 2))
+    machine.add(pinned("clashing", "2-3", 2))
+    machine.add(pinned("model", "6", 1))
+    machine.add(a_service("web"))
+    machine.file(machine.group("clashing", "main"), "cpu.max").write_text("200000 100000")
+    # With strict-cpu-reservation, it keeps every pod off CPU 0.
+    held = {machine.pods["twice"]["metadata"]["uid"]: {"main": "1-2"}}
+    machine.put(KUBELET_STATE, json.dumps({"policyName": "static", "defaultCpuSet": "3-15", "entries": held}))
+
+    machine.warden()
+
+    assert [machine.shows(name, "cpuset.cpus") for name in machine.pods] == ["", "3-5,7-15", "6", "3-5,7-15"]
+    assert machine.quota(machine.group("clashing", "main")) == 2000
+    assert [each.partition(":")[0] for each in warnings] == ["pod default/clashing is not pinned"]
+
+
+def test_cpu_sets_stay_within_that_of_the_pods_tree(any_machine):
+    machine = any_machine
+    file = "cpuset.cpus.effective" if machine.unified else "cpuset.cpus"
+    machine.file(machine.class_group("Guaranteed"), file).write_text("0-1,8-9")
+    machine.add(a_batch_pod("job"))
+    machine.configure(thresholds={"enable": True, "cpuSuppressThresholdPercent": 10})
+
+    machine.step(machine.warden())
+
+    assert machine.shows("job", "cpuset.cpus") == "1,9"
+
+
+@pytest.mark.parametrize("state", [None, "", '{"policyName": "sta'], ids=["missing", "empty", "cut short"])
+def test_without_the_kubelets_state_a_quota_stands_in_for_cpu_sets(any_machine, warnings, state):
+    machine = any_machine
+    machine.add(pinned("model", "2-3", 2), cpu=9400)
+    machine.add(a_batch_pod("job", 4000))
+    machine.put(KUBELET_STATE, state)
+    if state is None:
+        (machine.root / KUBELET_STATE).unlink()
+    machine.configure(thresholds={"enable": True})
+
+    machine.step(machine.warden())
+
+    assert {machine.shows(name, "cpuset.cpus") for name in machine.pods} == {"" if machine.unified else "0-15"}
+    assert machine.quota(machine.class_group("BestEffort")) == 1000
+    assert machine.quota(machine.group("job")) == (4000 if machine.unified else None)
+    (warning,) = warnings
+    assert "no CPU set is applied" in warning
+
+
+@pytest.mark.parametrize("priority", [9000, 1_000_000])
+def test_a_high_priority_pod_that_asks_only_for_a_gpu_is_not_suppressed(machine, priority):
+    machine.add(started(a_pod("model", a_container(gpu=1), priority=priority), "BestEffort"), cpu=9400)
+    machine.add(a_batch_pod("job", 4000))
+    machine.configure(thresholds=BY_QUOTA)
+
+    machine.step(machine.warden())
+
+    groups = machine.class_group("BestEffort"), machine.group("model"), machine.group("job")
+    assert [machine.quota(each) for each in groups] == [None, None, 1000]
 
 
 def test_borrowed_resources_become_limits(any_machine):

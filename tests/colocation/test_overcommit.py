@@ -61,6 +61,7 @@ BATCH = {  # Situation: (pods, what else differs, cores and GiB lent).
     "also under the larger of both": ((WEB, owner("new", 2)), {"cpuCalculatePolicy": "maxUsageRequest"}, (4, 29)),
     "a mid pod's request too": ((WEB, a_pod("mid", a_container(**{MID_CPU: 3000}), priority=7000)), {}, (23, 31)),
     "exclusive CPUs are never lent": ((owner("web", 50, labels={QOS: "LSE"}),), {}, (6, 31)),
+    "an urgent pod that requests only a GPU": ((a_pod("web", a_container(gpu=1), priority=10**6),), {}, (26, 31)),
     "a pod that has gone still counts": ((a_batch_pod("job"),), {}, (26, 31)),
     "host applications": ((), {"metric": {"hostApplicationMetric": [{"usage": used(2)}]}}, (24, 29)),
     "the first entry that selects the node": (
@@ -129,6 +130,8 @@ INVALID = {
     '{"clusterStrategy": {"memoryEvictLowerPercent": 80}}': "below the upper mark of 70",
     '{"nodeStrategies": [{"cpuSuppressPolicy": "quota"}]}': "'quota'",
     '{"nodeStrategies": [{"nodeSelector": {"matchExpressions": [{"key": "a", "operator": "Is"}]}}]}': "'Is'",
+    # It would select every node.
+    '{"nodeStrategies": [{"nodeSelector": {"pool": "batch"}}]}': "has pool",
 }
 
 

@@ -2,12 +2,14 @@
 
 import json
 import math
+import re
 from contextlib import suppress
 from importlib.resources import files
 
 import aiohttp
 import pytest
 
+from stowage.formats.objects.requests import amounts
 from stowage.kube.api import ApiError
 from stowage.sandbox.daemon import LOOPBACK, free_ports
 from tests.agent.machine import BATCH_CPU, BATCH_MEMORY, GIB, QOS, XPUS, Machine, agent_process, slo_data, started
@@ -15,7 +17,7 @@ from tests.builders import a_container, a_pod
 from tests.install.helm import Helm, find_helm
 from tests.integration.harness import NODES, PODS, by_name, create, events, eventually, read, refusal_of, running
 from tests.integration.installed import kubeconfig_of
-from tests.integration.manifests import define
+from tests.integration.manifests import collection_of, define
 from tests.integration.proxy import Proxy
 
 METRIC = "/apis/slo.koordinator.sh/v1alpha1/nodemetrics/n"
@@ -44,9 +46,7 @@ async def install(sandbox, folder):
     objects = await Helm(await find_helm(), folder).render(**values)
     await sandbox.api.create("/api/v1/namespaces", {"metadata": {"name": "stowage"}})
     for each in (each for each in objects.values() if each["kind"] not in ("Deployment", "CustomResourceDefinition")):
-        version, within = each["apiVersion"], "/namespaces/stowage" * ("namespace" in each["metadata"])
-        path = f"/{'api' if version == 'v1' else 'apis'}/{version}{within}/{each['kind'].lower()}s"
-        await sandbox.api.create(path + "?dryRun=All" * (each["kind"] == "DaemonSet"), each)
+        await sandbox.api.create(collection_of(each) + "?dryRun=All" * (each["kind"] == "DaemonSet"), each)
     return [await kubeconfig_of(sandbox, "stowage", account, folder) for account in ("stowage", "stowage-agent")]
 
 
@@ -98,9 +98,18 @@ async def test_idle_resources_are_lent_and_taken_back(start_sandbox, start_stowa
         except ApiError as error:
             return error.problem
 
-    async def lends(amounts):
+    async def lends(wanted):
         allocatable = (await read(sandbox, f"{NODES}/n"))["status"]["allocatable"]
-        assert (allocatable.get(BATCH_CPU), allocatable.get(BATCH_MEMORY)) == amounts
+        assert (allocatable.get(BATCH_CPU), allocatable.get(BATCH_MEMORY)) == wanted
+
+    async def lends_beside_the_owner():
+        """Until it has been measured, its request leaves no CPU to lend."""
+        allocatable = amounts((await read(sandbox, f"{NODES}/n"))["status"]["allocatable"])
+        return allocatable[BATCH_CPU] > 8000 and allocatable[BATCH_MEMORY] < 65 * GIB
+
+    async def updates_reviewed():
+        counter = r'^apiserver_admission_webhook_request_total.*"classes.stowage.dev",operation="UPDATE".* (\d+)$'
+        return sum(map(int, re.findall(counter, (await api.get("/metrics")).decode(), re.MULTILINE)))
 
     async def reviews():
         assert "requires the label app" in await dry_run(a_pod("bare"))
@@ -127,12 +136,17 @@ async def test_idle_resources_are_lent_and_taken_back(start_sandbox, start_stowa
         await create(sandbox, inference)
         await running(sandbox, 1)
         await run_on(machine, sandbox, "inference", memory=10 * GIB)
+        await eventually(lends_beside_the_owner)
         await create(sandbox, job("guarded"), job("spare"))
         spare = (await running(sandbox, 3))["spare"]
         assert spare["spec"]["containers"][0]["resources"]["requests"] == {BATCH_CPU: "2k", BATCH_MEMORY: "8Gi"}
         assert (spare["spec"]["priority"], spare["metadata"]["labels"][QOS]) == (5000, "BE")
         with pytest.raises(ApiError, match="qosClass cannot be changed"):
             await api.patch(f"{PODS}/spare", {"metadata": {"labels": {QOS: "LS"}}})
+        # An update that leaves the labels alone does not depend on the webhook.
+        asked = await updates_reviewed()
+        await api.patch(f"{PODS}/spare", {"metadata": {"annotations": {"a": "b"}}})
+        assert await updates_reviewed() == asked == 1
         await run_on(machine, sandbox, "guarded", memory=6 * GIB)
         await run_on(machine, sandbox, "spare", memory=4 * GIB)
         await eventually(lambda: machine.shows("spare", "cpuset.cpus") == "1-3,5-7,9-11,14-15")

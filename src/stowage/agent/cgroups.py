@@ -100,6 +100,10 @@ class Cgroups:
         text = host.read_or(self.path(group, "cpu.max" if self.unified else "cpu.cfs_period_us")).rpartition(" ")[2]
         return int(text) if text.isdecimal() else _DEFAULT_PERIOD
 
+    def cpu_list(self) -> str:
+        """The CPUs that any pod can have. Raises OSError."""
+        return host.read(self.path(self.top, "cpuset.cpus.effective" if self.unified else "cpuset.cpus"))
+
     def cpu_nanoseconds(self, group: str) -> int:
         """Like the next two, raises OSError or ValueError."""
         if self.unified:

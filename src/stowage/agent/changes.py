@@ -1,5 +1,6 @@
 """The only writer of cgroups. It is told all that should be set, and restores whatever is no longer wanted."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -107,7 +108,8 @@ class Changes:
     def _restorable(self, knob: Knob, current: str) -> str:
         # An empty CPU set means the parent's, but the kernel will not empty one that has processes.
         if knob.file == "cpuset.cpus" and not current:
-            return host.read_or(self._cgroups.path(self._cgroups.top, "cpuset.cpus.effective"))
+            with suppress(OSError):
+                return self._cgroups.cpu_list()
         return current
 
     def _failed(self, knob: Knob, verb: str, error: OSError) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import fmean
 
 from stowage.agent.usage import Sample, Usage
-from stowage.formats.koordinator.classes import BANDS, Qos, Tier
-from stowage.formats.koordinator.resident import CRITICAL_PRIORITY, Resident
+from stowage.formats.koordinator.classes import BANDS, CRITICAL_PRIORITY, Qos, Tier
+from stowage.formats.koordinator.resident import Resident
 from stowage.formats.koordinator.strategies import Thresholds
 from stowage.model.value import Value
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from stowage.agent import host
-from stowage.agent.cgroups import Knob, Settings, Tenant
+from stowage.agent.cgroups import Cgroups, Knob, Settings, Tenant
 from stowage.formats.koordinator import cpus
 from stowage.formats.koordinator.classes import Qos
 from stowage.formats.koordinator.cpus import Cpu, format_cpus, parse_cpus
@@ -19,7 +19,9 @@ Cpus = frozenset[int]
 
 
 class _KubeletState(msgspec.Struct, rename="camel"):
-    policy_name: str = "none"
+    policy_name: str
+    # For the containers that hold none. Empty unless the policy is static.
+    default_cpu_set: str = ""
     # The CPUs of each container of each pod.
     entries: dict[str, dict[str, str]] = {}
 
@@ -31,13 +33,12 @@ class Pools(Value, frozen=True):
     # Best-effort pods may also use those of LSR pods, which come last here. The others are in whole cores.
     best_effort: tuple[int, ...] = ()
     system: Cpus = frozenset()
+    # The CPUs that the scheduler has given to pods, by UID, if they can have them.
+    pinned: Mapping[str, Cpus] = {}
     kubelet_policy: str = "none"
-    # The CPUs that the kubelet has given to pods, by UID.
+    # Those that the kubelet has given to pods, and those that it leaves to all the others.
     kubelet_pinned: Mapping[str, Cpus] = {}
-
-    @property
-    def all(self) -> Cpus:
-        return frozenset(cpu.id for cpu in self.cpus)
+    kubelet_shared: Cpus = frozenset()
 
 
 def read_cpus(root: Path) -> tuple[Cpu, ...]:
@@ -62,37 +63,48 @@ def read_cpus(root: Path) -> tuple[Cpu, ...]:
     return tuple(found)
 
 
-def read_pools(root: Path, layout: tuple[Cpu, ...], pods: Sequence[Resident], node: Mapping[str, str]) -> Pools:
+def read_pools(
+    root: Path, cgroups: Cgroups, layout: tuple[Cpu, ...], pods: Sequence[Resident], node: Mapping[str, str]
+) -> Pools:
     """`node` is the node's annotations."""
     try:
-        state = msgspec.json.decode(
-            host.read_or(root / "var/lib/kubelet/cpu_manager_state") or "{}", type=_KubeletState
-        )
+        # Every kubelet keeps this file. Without it we are looking in the wrong place, and might unpin its pods.
+        state = msgspec.json.decode(host.read(root / "var/lib/kubelet/cpu_manager_state"), type=_KubeletState)
         by_kubelet = {uid: parse_cpus(",".join(sets.values())) for uid, sets in state.entries.items()}
+        within = parse_cpus(cgroups.cpu_list()).intersection(cpu.id for cpu in layout)
+        unheld = within.difference(*by_kubelet.values())
+        kubelet_shared = unheld & (parse_cpus(state.default_cpu_set) or unheld)
         reserved = parse_cpus(cpus.annotation(node, cpus.RESERVATION, cpus.NodeReservation).reserved_cpus)
         system = cpus.annotation(node, cpus.SYSTEM_CPUS, cpus.SystemCpus)
-        for_system = parse_cpus(system.cpuset)
-    except ValueError as error:
+        for_system = parse_cpus(system.cpuset) & unheld
+    except (OSError, ValueError) as error:
         host.warn_once(f"it is not known who holds which CPUs, so no CPU set is applied: {error}.")
         return Pools()
-    online = frozenset(cpu.id for cpu in layout)
-    exclusive = reserved.union(
+    holders = [pod for pod in pods if pod.pinned and pod.uid not in by_kubelet and _can_have(pod, unheld)]
+    lendable = kubelet_shared.difference(
+        reserved,
         for_system if system.cpuset_exclusive else (),
-        *by_kubelet.values(),
-        *(pod.pinned for pod in pods if pod.qos is Qos.EXCLUSIVE),
+        *(pod.pinned for pod in holders if pod.qos is Qos.EXCLUSIVE),
     )
-    shared = online.difference(exclusive, *(pod.pinned for pod in pods))
-    best_effort = (*_spread(layout, shared), *_spread(layout, online - exclusive - shared))
-    return Pools(layout, shared, best_effort, for_system & online, state.policy_name, by_kubelet)
+    shared = lendable.difference(*(pod.pinned for pod in holders))
+    return Pools(
+        cpus=layout,
+        shared=shared,
+        best_effort=(*_spread(layout, shared), *_spread(layout, lendable - shared)),
+        system=for_system,
+        pinned={pod.uid: pod.pinned for pod in holders},
+        kubelet_policy=state.policy_name,
+        kubelet_pinned=by_kubelet,
+        kubelet_shared=kubelet_shared,
+    )
 
 
 def cpu_sets(tenants: Iterable[Tenant], pools: Pools) -> Settings:
-    """A node on which nobody holds a CPU is left as it is."""
+    """A node on which only the kubelet hands out CPUs is left as it is."""
     settings: Settings = {}
-    untouched = pools.all.difference(*pools.kubelet_pinned.values())
     for tenant in tenants:
         allowed = _allowed(tenant.pod, pools)
-        if allowed and (tenant.pod.pinned or allowed != untouched):
+        if allowed and (tenant.pod.uid in pools.pinned or allowed != pools.kubelet_shared):
             settings |= confined(tenant, format_cpus(allowed), pools)
     return settings
 
@@ -104,9 +116,15 @@ def confined(tenant: Tenant, cpu_list: str, pools: Pools) -> Settings:
     return {Knob(group, "cpuset.cpus"): cpu_list for _, group in tenant.containers}
 
 
+def _can_have(pod: Resident, unheld: Cpus) -> bool:
+    if taken := pod.pinned - unheld:
+        host.warn_once(f"pod {pod.key} is not pinned: CPUs {format_cpus(taken)} are offline or held by the kubelet.")
+    return not taken
+
+
 def _allowed(pod: Resident, pools: Pools) -> Cpus:
-    if pod.pinned:
-        return pod.pinned & pools.all
+    if pod.uid in pools.pinned:
+        return pools.pinned[pod.uid]
     if pod.qos is Qos.SYSTEM:
         return pools.system
     pool = frozenset(pools.best_effort) if pod.qos is Qos.BEST_EFFORT else pools.shared

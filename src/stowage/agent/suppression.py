@@ -7,10 +7,12 @@ from stowage.agent.cgroups import Cgroups, Settings, Tenant
 from stowage.agent.processors import Pools, confined
 from stowage.formats.koordinator.classes import Qos
 from stowage.formats.koordinator.cpus import format_cpus
+from stowage.formats.koordinator.resident import Size
 from stowage.formats.koordinator.strategies import Thresholds
 
 _LEAST_CPUS = 2
 _LEAST_MILLICORES = 20
+_UNSTATED_REQUEST = 1000
 # As percentages of the node: the most that the allowance grows in a step, and the least change that is worth making.
 _GROWTH, _DEAD_BAND = 10, 1
 
@@ -30,6 +32,11 @@ def is_suppressed(tenant: Tenant) -> bool:
     return tenant.pod.qos is Qos.BEST_EFFORT and not tenant.untouchable
 
 
+def needs_quota(thresholds: Thresholds, pools: Pools) -> bool:
+    """Where no CPU set can be applied, a quota is better than no protection."""
+    return thresholds.cpu_suppress_policy == "cfsQuota" or not pools.best_effort
+
+
 def cpus_for(allowance: int, pools: Pools) -> tuple[int, ...]:
     return pools.best_effort[: max(_LEAST_CPUS, math.ceil(allowance / 1000))]
 
@@ -37,7 +44,7 @@ def cpus_for(allowance: int, pools: Pools) -> tuple[int, ...]:
 def by_cpu_set(tenants: Sequence[Tenant], cpus: Sequence[int], pools: Pools) -> Settings:
     settings: Settings = {}
     cpu_list = format_cpus(cpus)
-    for tenant in filter(is_suppressed, tenants) if cpus else ():
+    for tenant in filter(is_suppressed, tenants):
         settings |= confined(tenant, cpu_list, pools)
     return settings
 
@@ -47,10 +54,16 @@ def by_quota(tenants: Sequence[Tenant], allowance: int, cgroups: Cgroups) -> Set
     if all(is_suppressed(each) == (each.pod.kubernetes_qos == "BestEffort") for each in tenants):
         group = cgroups.class_group("BestEffort")
         return cgroups.quota(group, allowance, cgroups.period(group))
-    claims = [(each, each.pod.size.cpu or 1000) for each in tenants if is_suppressed(each)]
-    total = sum(claim for _, claim in claims)
+    claims = [(*claim, each.period) for each in filter(is_suppressed, tenants) for claim in _claims(each, cgroups)]
+    total = sum(size.cpu or _UNSTATED_REQUEST for size, _, _ in claims)
     settings: Settings = {}
-    for tenant, claim in claims:
-        part = allowance * claim // total
-        settings |= cgroups.quota(tenant.group, min(part, tenant.pod.size.cpu_limit or part), tenant.period)
+    for size, group, period in claims:
+        part = allowance * (size.cpu or _UNSTATED_REQUEST) // total
+        settings |= cgroups.quota(group, min(part, size.cpu_limit or part), period)
     return settings
+
+
+def _claims(tenant: Tenant, cgroups: Cgroups) -> list[tuple[Size, str]]:
+    pod, *containers = tenant.sizes()
+    # Cgroup v1 refuses a pod's quota below one that the kubelet gives its container, or else fails to start that.
+    return [pod] if cgroups.unified or tenant.pod.kubernetes_qos == "BestEffort" else containers

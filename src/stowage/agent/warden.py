@@ -96,15 +96,15 @@ class Warden:
             for pod in situation.pods
         )
         self.tenants = [each for each in located if each]
-        self.pools = pools = read_pools(self._root, self._cpus, situation.pods, node.metadata.annotations)
+        self.pools = pools = read_pools(self._root, cgroups, self._cpus, situation.pods, node.metadata.annotations)
         tenants = [each for each in self.tenants if not each.untouchable]
         try:
             self._reserved = reserved(node, CPU)
         except ValueError as error:
             warn_once(f"the node's reservation is ignored: {error}.")
         self.resctrl.reconcile(tenants, strategies.qos)
-        by_quota = strategies.thresholds.enable and strategies.thresholds.cpu_suppress_policy == "cfsQuota"
-        pinned = [each for each in tenants if each.pod.pinned and each.pod.pinned <= pools.all]
+        by_quota = strategies.thresholds.enable and suppression.needs_quota(strategies.thresholds, pools)
+        pinned = [each for each in tenants if each.pod.uid in pools.pinned]
         return (
             # On cgroup v1 a child's quota would keep its parent's from going lower.
             limits.borrowed_limits(tenants, cgroups, best_effort_quotas=cgroups.unified or not by_quota)
@@ -123,10 +123,10 @@ class Warden:
         others = (sample.pods.get(each.pod.uid) for each in self.tenants if not suppression.is_suppressed(each))
         used = max(sample.system.cpu, self._reserved) + sum(each.cpu for each in others if each)
         self.limit = self._allowance = suppression.next_allowance(self._allowance, capacity, used, thresholds)
-        if thresholds.cpu_suppress_policy == "cfsQuota":
+        if suppression.needs_quota(thresholds, self.pools):
             return suppression.by_quota(self.tenants, self._allowance, self.cgroups)
         cpus = suppression.cpus_for(self._allowance, self.pools)
-        self.limit = 1000 * len(cpus) or None
+        self.limit = 1000 * len(cpus)
         return suppression.by_cpu_set(self.tenants, cpus, self.pools)
 
     def _shortages(self, situation: Situation, sample: Sample, capacity: Usage, now: float) -> list[Shortage]:

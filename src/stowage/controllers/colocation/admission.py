@@ -32,7 +32,9 @@ class ColocationAdmission:
         self.reviewers = (
             # Once only: a second turn would throw the dice again, and match on labels that the first had set.
             Reviewer("profiles", self._apply_profiles, "v1", "pods", repeatable=False),
-            Reviewer("classes", self._validate, "v1", "pods", (CREATE, UPDATE), only_validates=True),
+            Reviewer(
+                "classes", self._validate, "v1", "pods", (CREATE, UPDATE), only_validates=True, only_relabelling=True
+            ),
         )
 
     async def run(self) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Mapping
 
 import msgspec
 import structlog
@@ -23,6 +24,12 @@ log = structlog.get_logger()
 _TICK_SECONDS = 0.5
 _RETRY_SECONDS = 5.0
 _CONCURRENT_WRITES = 4
+
+
+async def lend(api: Api, node: str, offered: Mapping[str, int]) -> None:
+    """To offer nothing is to withdraw every lent resource."""
+    values = {key: str(offered[key]) if offered else None for key in sorted(LENT_RESOURCES)}
+    await api.patch(f"{paths.node(node)}/status", {"status": {"capacity": values, "allocatable": values}})
 
 
 class Overcommit:
@@ -90,11 +97,10 @@ class Overcommit:
             self._touch(name, refresh_at)
 
     async def _publish(self, name: str, offered: dict[str, int], *, news: bool) -> None:
-        values = {key: str(offered[key]) if offered else None for key in sorted(LENT_RESOURCES)}
         if self._dry_run:
             log.info("would lend", node=name, resources=offered)
             return
-        await self._api.patch(f"{paths.node(name)}/status", {"status": {"capacity": values, "allocatable": values}})
+        await lend(self._api, name, offered)
         if news:
             log.info("lending" if offered else "no longer lending", node=name, resources=offered)
 

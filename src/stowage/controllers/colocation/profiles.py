@@ -82,7 +82,8 @@ class ProfileController:
     async def _sweep(self) -> None:
         pending = self._mirror.pending
         self._shown = {uid: versions for uid, versions in self._shown.items() if uid in pending}
-        for pod in [record.pod for record in pending.values()]:
+        # A pending reservation is there as a stand-in, which is no pod.
+        for pod in [record.pod for record in pending.values() if not record.pod.terms.stands_for]:
             profiles = [each for each in self._profiles.selecting(pod.labels) if each.managed]
             versions = [each.metadata.resource_version for each in profiles]
             if not profiles or versions == self._shown.get(pod.uid) or pod.uid not in pending:

@@ -20,6 +20,7 @@ VALIDATING_CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/validatingweb
 NAME = "stowage"
 
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
+_NEW_OR_RELABELLED = "oldObject == null || object.metadata.?labels != oldObject.metadata.?labels"
 
 Json = dict[str, Any]
 
@@ -84,6 +85,8 @@ def _webhook(reviewer: Reviewer, options: WebhookOptions, bundle: str, present: 
     }
     if not reviewer.only_validates:
         webhook["reinvocationPolicy"] = "IfNeeded" if reviewer.repeatable else "Never"
+    if reviewer.only_relabelling:
+        webhook["matchConditions"] = [{"name": "new-or-relabelled", "expression": _NEW_OR_RELABELLED}]
     return webhook
 
 

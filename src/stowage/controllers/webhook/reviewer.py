@@ -26,5 +26,7 @@ class Reviewer:
     only_validates: bool = False
     # It is asked again if a later webhook changes the object.
     repeatable: bool = True
+    # It is asked about an update only if that changes a label, so that no other write waits on us or needs us up.
+    only_relabelling: bool = False
     # An object or namespace with this label and value is left alone.
     opt_out: tuple[str, str] | None = None

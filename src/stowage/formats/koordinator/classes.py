@@ -34,6 +34,7 @@ BANDS = {
     Tier.BATCH: range(5000, 6000),
     Tier.FREE: range(3000, 4000),
 }
+CRITICAL_PRIORITY = 2_000_000_000
 # Lent CPU is counted in millicores, as a whole number.
 LENT = {
     Tier.BATCH: {CPU: "kubernetes.io/batch-cpu", MEMORY: "kubernetes.io/batch-memory"},
@@ -43,7 +44,6 @@ LENT_RESOURCES = frozenset(name for names in LENT.values() for name in names.val
 
 _QOS_NAMED = {qos.value: qos for qos in Qos}
 _TIER_NAMED = {tier.value: tier for tier in Tier}
-_IMPLIED_QOS = {"Guaranteed": Qos.RESERVED, "BestEffort": Qos.BEST_EFFORT}
 
 
 def stated_qos(labels: Labels) -> Qos | None:
@@ -56,11 +56,18 @@ def stated_tier(labels: Labels, priority: int | None) -> Tier | None:
     return next((tier for tier, band in BANDS.items() if (priority or 0) in band), None)
 
 
-def qos_of(labels: Labels, kubernetes_qos: str) -> Qos:
-    return stated_qos(labels) or _IMPLIED_QOS.get(kubernetes_qos, Qos.SENSITIVE)
+def qos_of(labels: Labels, priority: int, kubernetes_qos: str) -> Qos:
+    if stated := stated_qos(labels):
+        return stated
+    # Device plugins often request nothing, and model servers only a GPU. Their priority shows what they are.
+    if priority >= CRITICAL_PRIORITY:
+        return Qos.SYSTEM
+    if kubernetes_qos == "BestEffort" and priority < BANDS[Tier.PROD].start:
+        return Qos.BEST_EFFORT
+    return Qos.RESERVED if kubernetes_qos == "Guaranteed" else Qos.SENSITIVE
 
 
 def tier_of(labels: Labels, priority: int | None, *, requests_nothing: bool) -> Tier:
     """`requests_nothing` means neither CPU nor memory, which Kubernetes calls BestEffort."""
-    qos = qos_of(labels, "BestEffort" if requests_nothing else "Burstable")
+    qos = qos_of(labels, priority or 0, "BestEffort" if requests_nothing else "Burstable")
     return stated_tier(labels, priority) or (Tier.BATCH if qos is Qos.BEST_EFFORT else Tier.PROD)

@@ -15,8 +15,6 @@ from stowage.formats.objects.requests import amounts, effective_request
 from stowage.model.node import CPU, MEMORY
 from stowage.model.value import Value
 
-CRITICAL_PRIORITY = 2_000_000_000
-
 _MIRROR = "kubernetes.io/config.mirror"
 _DEVICES_ALLOCATED = "scheduling.koordinator.sh/device-allocated"
 _OWN_SETTINGS = (slo_config.POD_BURST, slo_config.POD_MEMORY, slo_config.POD_BLOCKS)
@@ -142,9 +140,7 @@ def read_resident(json: wire.Json) -> Resident:
     metadata, spec, labels = pod.metadata, pod.spec, pod.metadata.labels
     priority, members = spec.priority or 0, _members(pod)
     size, stated = _total(members), classes.stated_qos(labels)
-    # Device plugins and proxies often request nothing, and the node depends on them all the same.
-    vital = stated is None and priority >= CRITICAL_PRIORITY
-    qos = Qos.SYSTEM if vital else classes.qos_of(labels, pod.status.qos_class)
+    qos = classes.qos_of(labels, priority, pod.status.qos_class)
     request = effective_request(spec, {}, ())
     try:
         pinned, numa_nodes, warning = *_placement(metadata.annotations, qos, request[CPU]), ""
@@ -230,7 +226,7 @@ def _placement(annotations: Mapping[str, str], qos: Qos, millicores: int) -> tup
         raise ValueError(f"only LSR and LSE pods hold CPUs, and it is {qos}")
     if 1000 * len(pinned) > millicores:
         raise ValueError(f"{cpus.RESOURCE_STATUS} lists more CPUs than it requests")
-    return pinned, frozenset(each.node for each in status.numa_node_resources)
+    return pinned, frozenset(each.node for each in status.numa_node_resources if amounts(each.resources)[CPU])
 
 
 def _cards(annotations: Mapping[str, str]) -> tuple[CardShare, ...]:

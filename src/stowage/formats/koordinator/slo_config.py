@@ -89,10 +89,18 @@ def _section(text: str, defaults: wire.Wire) -> tuple[list[tuple[Selector, Any]]
     entries: list[tuple[Selector, Any]] = []
     for changes in msgspec.convert(by_node or [], list[Json]):
         changes.pop("name", None)
-        selector = label_selector(msgspec.convert(changes.pop("nodeSelector", None), wire.LabelSelector | None))
+        selector = _node_selector(changes.pop("nodeSelector", None))
         entries.append((selector, strategy := _overlay(cluster, changes)))
         ignored.update(_unknown(changes, msgspec.to_builtins(strategy)))
     return [*entries, ((), cluster)], ignored
+
+
+def _node_selector(source: Any) -> Selector:
+    selector = msgspec.convert(source, wire.LabelSelector | None)
+    # To ignore one of these would be to select every node.
+    if stray := sorted(set(source or ()) - {"matchLabels", "matchExpressions"}):
+        raise ValueError(f"a nodeSelector has {stray[0]}, and may have only matchLabels and matchExpressions")
+    return label_selector(selector)
 
 
 def _object(text: str) -> Json:

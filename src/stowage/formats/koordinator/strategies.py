@@ -14,6 +14,8 @@ Percent = Annotated[int, Meta(ge=0, le=100)]
 LargePercent = Annotated[int, Meta(ge=0, le=10_000)]
 Positive = Annotated[int, Meta(gt=0, le=1 << 31)]
 Rate = Annotated[int, Meta(ge=0, le=1 << 62)]
+# Cgroup v1 keeps only the low 32 bits.
+Operations = Annotated[int, Meta(ge=0, lt=1 << 32)]
 
 # The agent keeps a sample for every second of this.
 _LONGEST_WINDOW = 6 * 3600
@@ -125,8 +127,8 @@ class MemoryQos(Wire, frozen=True):
 class IoLimits(Wire, frozen=True):
     """0 means no limit."""
 
-    read_iops: Rate = field(default=0, name="readIOPS")
-    write_iops: Rate = field(default=0, name="writeIOPS")
+    read_iops: Operations = field(default=0, name="readIOPS")
+    write_iops: Operations = field(default=0, name="writeIOPS")
     read_bps: Rate = field(default=0, name="readBPS")
     write_bps: Rate = field(default=0, name="writeBPS")
     io_weight_percent: Annotated[int, Meta(ge=1, le=100)] = 100
