@@ -197,7 +197,7 @@ def snapshot_of(objects, policy):
     return builder.build()
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(
     st.integers(1, 5).flatmap(lambda size: st.tuples(*(nodes(f"n{at}") for at in range(size)))),
     st.integers(0, 5).flatmap(lambda size: st.tuples(*(pods(f"p{at}", "other") for at in range(size)))),

@@ -15,19 +15,20 @@ from tests.capacity.objects import GPU, a_big_node
 from tests.capacity.recorded import kueue_recordings
 from tests.capacity.schema import as_valid_json
 from tests.integration.harness import NODES, PODS, eventually, read
-from tests.integration.manifests import collection_of, define, path_of
+from tests.integration.manifests import apply, collection_of, define
 
 REPORTS = "/apis/stowage.dev/v1alpha1/capacityreports"
 ONE = f"{GPU}=1"
 
 
-async def apply(sandbox, *manifests):
-    """Recorded objects come with a UID and a version, and Volcano's groups keep the status that they are made with."""
-    for each in manifests:
-        own = {key: value for key, value in each["metadata"].items() if key in ("name", "namespace", "labels")}
-        created = json.loads(await sandbox.api.create(collection_of(each), {**each, "metadata": own}))
-        if each.get("status") and not created.get("status"):
-            await sandbox.api.patch(f"{path_of(each)}/status", {"status": each["status"]})
+async def create(sandbox, manifest):
+    """For a kind that keeps the status that it is made with."""
+    await sandbox.api.create(collection_of(manifest), manifest)
+
+
+def as_new(recorded):
+    own = recorded["metadata"]
+    return recorded | {"metadata": {key: own[key] for key in ("name", "namespace", "labels") if key in own}}
 
 
 async def ask(kubeconfig, *fits, source="kube", queue=""):
@@ -41,7 +42,7 @@ async def as_reader_of_nodes_and_pods(sandbox, path):
     subjects = [{"kind": "ServiceAccount", "name": "reader", "namespace": "default"}]
     role = {"apiGroup": rbac, "kind": "ClusterRole", "name": "reader"}
     await apply(
-        sandbox,
+        sandbox.api,
         objects.an_object("v1", "ServiceAccount", "reader", "default"),
         objects.an_object(f"{rbac}/v1", "ClusterRole", "reader", rules=rules),
         objects.an_object(f"{rbac}/v1", "ClusterRoleBinding", "reader", subjects=subjects, roleRef=role),
@@ -55,7 +56,7 @@ async def as_reader_of_nodes_and_pods(sandbox, path):
 
 async def test_each_source_with_its_own_crds(start_sandbox, test_data, tmp_path):
     sandbox = await start_sandbox()
-    await apply(sandbox, a_big_node("n0"), a_big_node("n1"))
+    await apply(sandbox.api, a_big_node("n0"), a_big_node("n1"))
     queues = {"kueue": "team-a/main", "kai": "leaf", "volcano": "a"}
     for source, queue in queues.items():
         answer = await ask(sandbox.kubeconfig, ONE, source=source, queue=queue)
@@ -68,18 +69,20 @@ async def test_each_source_with_its_own_crds(start_sandbox, test_data, tmp_path)
     path, probes = next(each for each in kueue_recordings(test_data) if each[0].stem == "hierarchical-cohort")
     recorded = yaml.load(path.read_text(), yaml.CSafeLoader)["items"]
     namespaces = {each["metadata"].get("namespace") for each in recorded} - {None}
-    await apply(sandbox, *(objects.an_object("v1", "Namespace", name) for name in namespaces), *recorded)
+    await apply(
+        sandbox.api, *(objects.an_object("v1", "Namespace", name) for name in namespaces), *map(as_new, recorded)
+    )
     for queue, manifest, pods in probes:
         assert (await ask(sandbox.kubeconfig, manifest, source="kueue", queue=queue))["fits"][0]["admissible"] == pods
 
     # KAI's and Volcano's have one plural, in different groups.
     await apply(
-        sandbox,
+        sandbox.api,
         objects.a_kai_queue("parent", 8, 12, allocated={GPU: "9500m"}),
         objects.a_kai_queue("leaf", 4, parent="parent", allocated={GPU: "3500m"}),
         objects.a_volcano_queue("a", allocated=4, capability=11),
-        objects.a_pod_group("soon", "a", "Inqueue", gpus=3, members=3),
     )
+    await create(sandbox, objects.a_pod_group("soon", "a", "Inqueue", gpus=3, members=3))
     kai = (await ask(sandbox.kubeconfig, "gpu-fraction=0.5", source="kai", queue="leaf"))["fits"][0]
     volcano = (await ask(sandbox.kubeconfig, ONE, source="volcano", queue="a"))["fits"][0]
     assert [(each["placeable"], each["available"]) for each in (kai, volcano)] == [(32, 5), (13, 4)]
@@ -120,7 +123,7 @@ async def test_the_component_keeps_reports_current_and_every_replica_serves_them
     template = {"spec": objects.a_claimant()["spec"]}
     shapes = [{"resources": {GPU: 2}}, {"name": "claimed", "template": template}]
     await apply(
-        sandbox,
+        sandbox.api,
         a_big_node("n0"),
         a_big_node("dra", gpus=0),
         objects.a_class(),
@@ -131,8 +134,8 @@ async def test_the_component_keeps_reports_current_and_every_replica_serves_them
         a_report("wrong", shapes=[{"resources": {"cpu": "lots"}}]),
     )
     leader = await start_stowage(sandbox.kubeconfig, "", "--components=capacity", elect=True)
-    standby = await start_stowage(
-        sandbox.kubeconfig, "", "--components=capacity", elect=True, until="waiting for the lease"
+    starting = asyncio.create_task(
+        start_stowage(sandbox.kubeconfig, "", "--components=capacity", elect=True, until="waiting for the lease")
     )
 
     async def settled(name, *available):
@@ -155,7 +158,7 @@ async def test_the_component_keeps_reports_current_and_every_replica_serves_them
     assert "its CRD is not installed" in queued["status"]["source"]["message"]
     assert "'lots' is not a quantity" in wrong["status"]["source"]["message"]
 
-    await apply(sandbox, objects.a_claim("taken", "dra", "gpu-0"))
+    await apply(sandbox.api, objects.a_claim("taken", "dra", "gpu-0"))
     await settled("plain", 4, 1)
     # That claim has changed a pool in every report. This label changes none, and the edit shows that it was seen.
     queued = await eventually(lambda: _with_idle_gpus(sandbox, "queued", 9))
@@ -168,7 +171,7 @@ async def test_the_component_keeps_reports_current_and_every_replica_serves_them
     await define(
         sandbox.api, *(a_bare_definition("scheduling.volcano.sh", "v1beta1", kind) for kind in ("Queue", "PodGroup"))
     )
-    await apply(sandbox, objects.a_volcano_queue("a", capability=5))
+    await create(sandbox, objects.a_volcano_queue("a", capability=5))
     await settled("queued", 2)
     await sandbox.api.delete("/apis/scheduling.volcano.sh/v1beta1/queues/a")
     await settled("queued", None)
@@ -177,6 +180,7 @@ async def test_the_component_keeps_reports_current_and_every_replica_serves_them
     plain = await settled("plain", 0, 1)
     assert conditions(plain) == {"Ready": "True", "Available": "False"}
 
+    standby = await starting
     async with aiohttp.ClientSession() as http:
 
         async def get(replica, path, status=200):
