@@ -77,8 +77,13 @@ def read_node(source: wire.Node, config: Config) -> NodeRecord:
     return NodeRecord(node, spec.provider_id, created, booting, cards.advertised, registered, warning)
 
 
-def read_lock(source: wire.Node) -> NodeLock:
-    """A node has one lock for each way of taking turns. While any is held, the node counts as locked."""
+def held_locks(source: wire.Node) -> list[NodeLock]:
+    """A node has one lock for each way of taking turns."""
+    return [read_lock(source, key) for key in LOCKS if key in source.metadata.annotations]
+
+
+def read_lock(source: wire.Node, key: str = "") -> NodeLock:
+    """Without a key, any that is held, since the node counts as locked while one is."""
     annotations = source.metadata.annotations
-    key = next((key for key in LOCKS if key in annotations), hami.LOCK)
+    key = key or next((key for key in LOCKS if key in annotations), hami.LOCK)
     return NodeLock(annotations.get(key), source.metadata.resource_version, key)
