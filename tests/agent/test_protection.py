@@ -2,9 +2,11 @@
 
 import json
 import shutil
+import sys
 
 import pytest
 
+from stowage.agent import host
 from stowage.agent.cgroups import Knob
 from stowage.agent.store import alone
 from stowage.agent.suppression import next_allowance
@@ -40,7 +42,7 @@ def test_the_allowance_of_best_effort_pods(previous, others, least, want):
 def as_scheduled(**pinning):
     """The annotations that the scheduler writes."""
     pod = Pod("default", "a", "a", Shape(Demand()))
-    return dict(handover(Placement(pod, "n", (), pinning=Pinning(**pinning)), {}).annotations)
+    return dict(handover(Placement(pod, "n", (), pinning=Pinning(**pinning)), {}, 0).annotations)
 
 
 def pinned(name, cpus, count, qos="LSR", **more):
@@ -404,6 +406,44 @@ def test_the_next_agent_undoes_what_a_killed_one_did(squeezed):
     assert squeezed.settings() == before
 
 
+def test_the_next_agent_keeps_what_the_kubelet_has_changed_meanwhile(squeezed):
+    squeezed.configure(thresholds={"enable": True})
+    squeezed.step(squeezed.warden())
+    squeezed.file(squeezed.group("job", "main"), "cpuset.cpus").write_text("4-15")
+
+    Warden(squeezed.root, 1.0).stand_down()
+
+    assert (squeezed.shows("job", "cpuset.cpus"), squeezed.shows("job", "memory.max")) == ("4-15", "max")
+
+
+def test_the_next_agent_undoes_a_write_that_was_its_last_act(squeezed, monkeypatch):
+    before, warden, write = squeezed.settings(), squeezed.warden(), host.write
+    squeezed.step(warden)
+    squeezed.load("web", cpu=16_000)
+    monkeypatch.setattr(host, "write", lambda *both: sys.exit(write(*both)))
+    with pytest.raises(SystemExit):
+        squeezed.step(warden)
+    monkeypatch.undo()
+
+    Warden(squeezed.root, 1.0).stand_down()
+
+    assert squeezed.settings() == before
+
+
+def test_pods_are_released_while_the_originals_cannot_be_kept(squeezed, warnings):
+    before, warden = squeezed.settings(), squeezed.warden()
+    squeezed.step(warden)
+    (squeezed.root / "run/stowage/originals.new").mkdir()
+    squeezed.add(a_batch_pod("new"))
+
+    squeezed.step(warden, 2)
+    assert squeezed.settings().items() > before.items()
+
+    (squeezed.root / "run/stowage/originals.new").rmdir()
+    squeezed.step(warden)
+    assert squeezed.quota(squeezed.class_group("BestEffort")) == 1000
+
+
 def test_nothing_is_changed_that_could_not_be_undone(squeezed, warnings):
     before = squeezed.settings()
     (squeezed.root / "run").write_text("not a folder")
@@ -433,7 +473,9 @@ def test_it_writes_only_under_the_pods_tree(machine):
     outside = machine.file("system.slice", "cpu.max")
     machine.put(outside, "max 100000")
     knobs = [{"group": group, "file": "cpu.max"} for group in ("system.slice", "kubepods.slice/../system.slice")]
-    machine.put("run/stowage/originals.json", json.dumps({"version": 1, "content": [[each, "1"] for each in knobs]}))
+    machine.put(
+        "run/stowage/originals.json", json.dumps({"version": 1, "content": [[each, "1", None] for each in knobs]})
+    )
 
     warden = machine.warden()
 

@@ -1,5 +1,6 @@
 """The only writer of cgroups. It is told all that should be set, and restores whatever is no longer wanted."""
 
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +18,7 @@ log = structlog.get_logger()
 class _Change:
     original: str
     written: str | None = None
-    # The kernel rounds and rewords values. None if an earlier agent made the change.
+    # The kernel rounds and rewords values. None if an earlier agent died as it was writing.
     shown: str | None = None
 
 
@@ -26,9 +27,11 @@ class Changes:
 
     def __init__(self, cgroups: Cgroups, root: Path, *, dry_run: bool) -> None:
         self._cgroups, self._dry_run = cgroups, dry_run
-        self._journal = Store(root, "originals.json", list[tuple[Knob, str]])
+        self._journal = Store(root, "originals.json", list[tuple[Knob, str, str | None]])
         inherited = [] if dry_run else self._journal.load() or []
-        self._made = {knob: _Change(original) for knob, original in inherited if cgroups.covers(knob)}
+        self._made = {
+            knob: _Change(original, shown=shown) for knob, original, shown in inherited if cgroups.covers(knob)
+        }
         self._wanted: Settings = {}
         self._unsaved = False
 
@@ -42,11 +45,16 @@ class Changes:
         else:
             due = {knob for knob, _ in wanted.items() ^ self._wanted.items()} if wanted != self._wanted else set()
         self._wanted = wanted
-        steps = {knob: value for knob in due if (value := self._step(knob, wanted.get(knob))) is not None}
-        if not self._save():
-            steps = {knob: value for knob, value in steps.items() if knob not in wanted}
+        steps = self._steps(due)
+        if not self._save(in_flight=steps):
+            # What could not be undone after a crash is not done. Nor is a pod left at a limit that cannot move.
+            self._wanted = {}
+            steps = self._steps(list(self._made))
         self._carry_out(steps)
         self._save()
+
+    def _steps(self, knobs: Iterable[Knob]) -> Settings:
+        return {knob: value for knob in knobs if (value := self._step(knob, self._wanted.get(knob))) is not None}
 
     def _step(self, knob: Knob, value: str | None) -> str | None:
         """What must be written, if anything."""
@@ -58,10 +66,12 @@ class Changes:
             self._forget(knob)
             change = None
         if value is None:
-            return change.original if change else None
+            if change and change.original != self._restorable(knob, current):
+                return change.original
+            self._forget(knob)
+            return None
         if change is None and current != value:
             change = self._made[knob] = _Change(self._restorable(knob, current), shown=current)
-            self._unsaved = True
         return value if change and change.written != value else None
 
     def _carry_out(self, steps: Settings) -> None:
@@ -123,7 +133,10 @@ class Changes:
     def _forget(self, knob: Knob) -> None:
         self._unsaved |= self._made.pop(knob, None) is not None
 
-    def _save(self) -> bool:
-        if self._unsaved and not self._dry_run:
-            self._unsaved = not self._journal.save([(knob, change.original) for knob, change in self._made.items()])
-        return self._dry_run or not self._unsaved
+    def _save(self, in_flight: Collection[Knob] = ()) -> bool:
+        if self._dry_run or not (self._unsaved or in_flight):
+            return True
+        entries = [(knob, it.original, None if knob in in_flight else it.shown) for knob, it in self._made.items()]
+        saved = self._journal.save(entries)
+        self._unsaved = bool(in_flight) or not saved
+        return saved
