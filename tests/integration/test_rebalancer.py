@@ -3,31 +3,19 @@
 import time
 from importlib.resources import files
 
-import yaml
-
 from stowage.formats.objects.wire import timestamp
 from tests.builders import a_config, a_deployment, a_group, a_share
 from tests.integration.harness import PODS, by_name, create, events, eventually, read, running
+from tests.integration.manifests import apply, define
 from tests.integration.test_run import purchases, scaling
 from tests.scaling.test_rebalance import a_report
 
-DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 JOBS = "/apis/scheduling.koordinator.sh/v1alpha1/podmigrationjobs"
-REPORTS = "/apis/slo.koordinator.sh/v1alpha1/nodemetrics"
 SPREAD, PATIENT = {"policy": "spread"}, {"scaleDown": {"unneededFor": "1h"}}
 
 
-async def define(sandbox, *plurals):
-    for plural in plurals:
-        definition = yaml.safe_load((files("stowage") / "crds" / f"{plural}.yaml").read_text())
-        path = f"{DEFINITIONS}/{definition['metadata']['name']}"
-        await sandbox.api.create(DEFINITIONS, definition)
-
-        async def established(path=path):
-            conditions = (await read(sandbox, path)).get("status", {}).get("conditions") or []
-            return any((each["type"], each["status"]) == ("Established", "True") for each in conditions)
-
-        await eventually(established)
+def definition(plural):
+    return (files("stowage") / "crds" / f"{plural}.yaml").read_text()
 
 
 async def ask(sandbox, name, pod, **spec):
@@ -51,12 +39,12 @@ def nodes_of(pods, prefix=""):
 async def test_a_card_is_opened_instead_of_bought_across_a_kill_and_users_jobs_are_served(start_sandbox, start_stowage):
     config = scaling(a_group(min=2), scheduler=SPREAD, autoscaler=PATIENT, rebalancer={"defragment": True})
     sandbox = await start_sandbox(config)
-    await define(sandbox, "podmigrationjobs")
+    await define(sandbox.api, definition("podmigrationjobs"))
     first = await start_stowage(sandbox.kubeconfig, config)
-    await create(sandbox, a_deployment(a_share("app", 6000), replicas=2))
+    await apply(sandbox.api, a_deployment(a_share("app", 6000), replicas=2, kind="StatefulSet"))
     assert len(set(nodes_of(await running(sandbox, 2)))) == 2
 
-    # The evicted pod lingers, and Stowage dies meanwhile. A rival that would fit must not get the room.
+    # The evicted pod lingers, so it has no replacement yet when Stowage dies. A rival must get neither's room.
     sandbox.kubelet.termination_seconds = 3600
     await create(sandbox, a_share("big", 12000))
     ((name, job),) = (await eventually(lambda: by_name(sandbox, JOBS), timeout=60)).items()
@@ -98,7 +86,7 @@ async def test_a_card_is_opened_instead_of_bought_across_a_kill_and_users_jobs_a
 
 async def test_a_hot_node_is_cooled_a_pod_at_a_time_with_no_autoscaler(start_sandbox, start_stowage):
     sandbox = await start_sandbox(scaling(a_group(min=2)))
-    await define(sandbox, "podmigrationjobs", "nodemetrics")
+    await define(sandbox.api, definition("podmigrationjobs"), definition("nodemetrics"))
     await start_stowage(
         sandbox.kubeconfig, a_config(scheduler={"policy": "binpack"}, rebalancer={"cool": {"hotFor": "1s"}})
     )
@@ -108,9 +96,7 @@ async def test_a_hot_node_is_cooled_a_pod_at_a_time_with_no_autoscaler(start_san
     (cool,) = set(sandbox.cloud.nodes("t4")) - {hot}
 
     for node, used, by_pod in ((cool, 100, {}), (hot, 4000, dict.fromkeys(pods, 500))):
-        report = a_report(node, used, at=timestamp(time.time() + 90), **by_pod)
-        version = yaml.safe_load(await sandbox.api.create(REPORTS, report))["metadata"]
-        await sandbox.api.replace(f"{REPORTS}/{node}/status", report | {"metadata": version})
+        await apply(sandbox.api, a_report(node, used, at=timestamp(time.time() + 90), **by_pod))
 
     async def both_done():
         jobs = [each.get("status", {}) for each in (await by_name(sandbox, JOBS)).values()]

@@ -16,7 +16,7 @@ from stowage.planning.units import admit
 from tests.scaling.planned import Planned
 from tests.scaling.world import World, removed
 
-pytestmark = pytest.mark.parametrize("seed", range(40))
+pytestmark = pytest.mark.parametrize("seed", [*range(40), 156])
 
 
 @pytest.fixture

@@ -34,7 +34,7 @@ def consumer(name):
 PROVISIONED = {"conditions": [{"type": "Provisioned", "status": "True"}]}
 CASES = {  # Situation: (objects, nodes added, pods left pending, what is said).
     "all its pod sets get nodes": ([TEMPLATE, a_request("job", 2, 1)], 3, 0, ""),
-    "one that cannot have all gets none": ([TEMPLATE, a_request("job", 4)], 0, 4, "Request default/job: 1 pods would"),
+    "one that cannot have all gets none": ([TEMPLATE, a_request("job", 4)], 0, 4, "Request default/job: 1 of the pods"),
     "and holds up no other": ([TEMPLATE, a_request("big", 4), a_request("job", 2)], 2, 4, "max of 3"),
     "pods that it stands in for buy nothing more": ([TEMPLATE, a_request("job", 2), consumer("p")], 2, 0, ""),
     "one that has its nodes buys no more": ([TEMPLATE, a_request("job", 2, status=PROVISIONED)], 0, 0, ""),

@@ -54,7 +54,7 @@ class Request(Named, frozen=True):
         return [self._stand_in(template, index) for index, template in enumerate(each_pod)]
 
     def _stand_in(self, template: "PodTemplate", index: int) -> wire.Pod:
-        own, source, name = self.metadata, template.template, f"{template.metadata.name}-{index}"
+        own, source, name = self.metadata, template.template, f"{self.metadata.name}-{index}"
         metadata = replace(
             source.metadata,
             name=name,

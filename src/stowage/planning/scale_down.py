@@ -14,6 +14,7 @@ from stowage.planning.moves import (
     MOVE_SECONDS,
     charge_departures,
     mask_of,
+    minds_others,
     removal,
     residents,
     transposed,
@@ -67,6 +68,9 @@ def reserve(cluster: Cluster, planned: ScaleDown, now: float) -> tuple[Eviction,
     if not places.keys() <= {each.pod.uid for each in residents(cluster, planned.node)}:
         return None  # Perhaps one has yet to be bound there, and would then have to wait for another node.
     removals = _reserve(cluster, [planned], {each.node for each in places.values()}, places, now)
+    if removals is None and any(minds_others(each.pod) for each in places.values()):
+        # Its last place may suit a pod only once other nodes have gone too, which may be waiting for this one.
+        removals = _reserve(cluster, [planned], cluster.nodes, places, now)
     return None if removals is None else removals[0].evictions
 
 

@@ -13,12 +13,13 @@ from msgspec.structs import replace
 from stowage.engine.cluster import Cluster
 from stowage.model.group import Promise
 from stowage.model.node import NodeState
-from stowage.model.plan import GroupState, Plan, Replacement, ScaleDown
+from stowage.model.plan import Eviction, GroupState, Plan, Replacement, ScaleDown
 from stowage.model.pod import Placement, Pod, Purpose
 from stowage.model.snapshot import Fleet, Snapshot
 from stowage.planning.new_nodes import named
 from stowage.planning.pipeline import decide
 from stowage.planning.promises import keep_promises
+from stowage.planning.rebalance import reserve_move
 from stowage.planning.scale_down import can_replace, reserve, reserve_onto
 from stowage.planning.scale_up import prospects
 from stowage.planning.schedule import schedule
@@ -110,6 +111,9 @@ class Timeline:
         for pod in (each.pod for each in plan.unplaced if each.pod.created == self._now):
             if all(each.state is GroupState.DOES_NOT_FIT for each in prospects(self._cluster, fleet, pod)):
                 self._history.unservable.add(pod.uid)
+        for planned in plan.moves:
+            if move := reserve_move(self._cluster, planned, self._now):
+                self._evict(move.evictions)
         for scale_up in plan.scale_ups:
             self._promises += scale_up.promises
             for _ in scale_up.nodes:
@@ -151,13 +155,16 @@ class Timeline:
 
     def _remove(self, removals: Iterable[ScaleDown]) -> None:
         for removal in removals:
-            for eviction in removal.evictions:
-                self._cluster.remove(eviction.victim.pod.uid)
-                self._pending[eviction.victim.pod.uid] = eviction.victim.pod
-            self._history.evictions += len(removal.evictions)
+            self._evict(removal.evictions)
             self._pay_for(removal.node)
             self._cluster.remove_node(removal.node)
-            self._at(self._now, lambda: None)
+
+    def _evict(self, evictions: Sequence[Eviction]) -> None:
+        for pod in (each.victim.pod for each in evictions):
+            self._cluster.remove(pod.uid)
+            self._pending[pod.uid] = pod
+        self._history.evictions += len(evictions)
+        self._at(self._now, lambda: None)
 
     def _pay_for(self, node: str) -> None:
         self._history.node_seconds[self._cluster.nodes[node].group or ""] += round(

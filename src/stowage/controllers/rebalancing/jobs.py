@@ -101,9 +101,7 @@ class Jobs:
         cluster, now = self._mirror.cluster, time.time()
         for migration in sorted(migrations, key=lambda each: (each.record.created, each.record.name)):
             self._run(migration)
-        for record in self._mirror.pods.values() if begun else ():
-            if record.node and not record.pod.terminating:
-                self._pod_bound(record)
+        self._find_replacements([each for each, _ in begun])
         for opener, origin in sorted({(each.opens_for, each.origin) for _, each in begun if each.opens_for}):
             if waiting := self._mirror.pending.get(opener):
                 reopen(cluster, waiting.pod, origin, [each.uid for _, each in begun if each.origin == origin], now)
@@ -115,25 +113,32 @@ class Jobs:
                 if victim:
                     reserve_for(cluster, victim, now, preferred=migration.record.status.node_name)
 
+    def _find_replacements(self, migrations: list[Migration]) -> None:
+        """Those that were bound while nobody was looking."""
+        named = {each.status.pod_ref.uid for each in self._records.values() if each.status.pod_ref}
+        for migration in migrations:
+            bound = (each for each in self._mirror.pods.values() if each.node and migration.awaits(each.pod))
+            for record in sorted(bound, key=lambda each: each.node != migration.record.status.node_name):
+                is_new = record.pod.created >= migration.record.created and not record.pod.terminating
+                if is_new and (migration.record.status.pod_ref or record.pod.uid not in named):
+                    migration.replacement = record.placement
+                    named.add(record.pod.uid)
+                    break
+
     def _pod_bound(self, record: PodRecord) -> None:
         """Replacements of one workload are alike, so each may have taken room that was held for another's."""
-        if not self._open or any(
-            each.replacement and each.replacement.pod.uid == record.pod.uid for each in self._open.values()
-        ):
-            return
         awaiting = [each for each in self._open.values() if each.awaits(record.pod)]
         if not awaiting:
             return
-        replaced = min(awaiting, key=lambda each: (each.record.status.node_name != record.node, bool(each.victim)))
+        replaced = min(awaiting, key=lambda each: each.record.status.node_name != record.node)
         replaced.replacement = record.placement
         if not (left_over := replaced.hold):
             return
         self._mirror.release(left_over.id)
         alike = (each for each in self._open.values() if each.is_alike(record.pod) and each.record.job.holds_room)
-        if (
-            robbed := next((each for each in alike if not each.replacement and not each.hold), None)
-        ) and robbed.itinerary:
-            pod = replace(left_over.placement.pod, uid=robbed.itinerary.uid)
+        robbed = (each.itinerary for each in alike if not each.replacement and not each.hold)
+        if heir := next(robbed, None):
+            pod = replace(left_over.placement.pod, uid=heir.uid)
             self._mirror.cluster.hold(replace(left_over, placement=replace(left_over.placement, pod=pod)))
 
     async def _tidy(self) -> None:
@@ -141,5 +146,5 @@ class Jobs:
             await record.say(record.status)
             if record.job.is_ours and time.time() > record.created + _KEPT_SECONDS:
                 await record.delete()
-            if not record.job.metadata.uid and record.is_saved:  # The watch will never report it gone.
+            if not record.exists:  # The watch will never report it gone.
                 self._records.pop(record.name, None)

@@ -85,11 +85,10 @@ class Migration:
         )
 
     def awaits(self, pod: Pod) -> bool:
-        """Whether the pod could be the replacement. Creation times are in whole seconds."""
-        began = wire.seconds(self.record.status.condition(Step.EVICTED).last_transition_time)
-        is_new = self.under_way and pod.created >= int(began or self.record.created) - 1
-        is_victim = self.itinerary is not None and pod.uid == self.itinerary.uid
-        return is_new and not is_victim and not self.replacement and self.is_alike(pod)
+        """Whether the pod could be the replacement."""
+        if self.replacement or self.victim or not self.under_way or not self.is_alike(pod):
+            return False
+        return (known := self.record.status.pod_ref) is None or known.uid == pod.uid
 
     async def run(self) -> None:
         record, pod = self.record, self.record.job.spec.pod_ref.key
@@ -162,14 +161,16 @@ class Migration:
 
     async def _evict(self) -> None:
         record = self.record
-        if hold := self._room():
+        await self._until(self._why_no_room)
+        if hold := self.hold:
             node = hold.placement.node
             await record.reach(Step.ROOM_HELD, f"Room is held on {node}.", node_name=node)
         await self._until(self._why_not_go)
         if not (victim := self.victim):
             raise _OverError(None, "the pod has gone by itself")
         await record.reach(Step.EVICTED, f"Evicting it from {victim.node}, {self._purpose}.", done=False)
-        hold, grace = self._room(), record.job.spec.delete_options.grace_period_seconds
+        await self._until(self._why_no_room)
+        hold, grace = self.hold, record.job.spec.delete_options.grace_period_seconds
         eviction = Eviction(victim, EvictionReason.REBALANCE, hold.placement if hold else None)
         if await evict(self._means.api, self._mirror, eviction, self._check_still_wanted, grace):
             self._means.regrets.moved(victim.pod)
@@ -181,18 +182,23 @@ class Migration:
         if not self.victim:
             return ""
         self._check_still_wanted()
-        self._room()
-        why = "it is paused" if self.record.job.spec.paused else "" if self.under_way else self._means.why_wait(self)
+        if why := self._why_no_room() or "it is paused" * self.record.job.spec.paused:
+            return why
+        why = "" if self.under_way else self._means.why_wait(self)
         self.under_way = not why
         return why
 
-    def _room(self) -> Hold | None:
+    def _why_no_room(self) -> str:
         """A hold may lapse, or yield to a more important pod. Nobody is evicted until there is another."""
-        if self.record.job.holds_room and not self.hold and (victim := self.victim):
-            why = reserve_for(self._cluster, victim, time.time(), preferred=self.record.status.node_name)
-            if isinstance(why, str):
-                raise _OverError(Failure.UNSCHEDULABLE, why)
-        return self.hold
+        if not self.record.job.holds_room or self.hold or not (victim := self.victim):
+            return ""
+        binding = (each.placement.pod for each in self._cluster.holds.values() if each.purpose is Purpose.BIND)
+        if any(map(self.is_alike, binding)):
+            return "a pod like it has taken its room, and may leave it other room once it is bound"
+        why = reserve_for(self._cluster, victim, time.time(), preferred=self.record.status.node_name)
+        if isinstance(why, str):
+            raise _OverError(Failure.UNSCHEDULABLE, why)
+        return ""
 
     def _check_still_wanted(self) -> None:
         assert self.itinerary

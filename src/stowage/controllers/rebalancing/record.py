@@ -34,8 +34,8 @@ class Record:
         return self.deleted or self.job.status.phase == Phase.ABORTED
 
     @property
-    def is_saved(self) -> bool:
-        return not self._stored or bool(self._unsent) or self.deleted or self._saved == self.status
+    def exists(self) -> bool:
+        return self._stored and not self._unsent and not self.deleted
 
     async def begin(self, itinerary: Itinerary) -> None:
         """Raises if the move could not be resumed after a restart."""
@@ -53,7 +53,7 @@ class Record:
     async def say(self, status: Status) -> None:
         """A move goes on whether or not this is heard. What was not is sent along with the next news."""
         self.status = status
-        if self.is_saved or (self.is_called_off and not status.is_final):
+        if not self.exists or status == self._saved or (self.is_called_off and not status.is_final):
             return
         try:
             await self._api.patch(f"{PATH}/{self.name}/status", status.patch())
@@ -65,5 +65,8 @@ class Record:
                 warn_once(f"{error.problem} {error.hint}".rstrip())
 
     async def delete(self) -> None:
-        with suppress(ApiError):
-            await self._api.delete(f"{PATH}/{self.name}")
+        """One attempt is enough. The next start makes another."""
+        if self.exists:
+            self.deleted = True
+            with suppress(ApiError):
+                await self._api.delete(f"{PATH}/{self.name}")

@@ -3,6 +3,8 @@
 import time
 from collections.abc import Collection
 
+from msgspec.structs import replace
+
 from stowage.controllers.mirror import Mirror
 from stowage.formats.objects.pods import PodRecord
 from stowage.model.node import NodeState
@@ -49,7 +51,11 @@ class Waiting:
         self._lost_nodes = {name: machine for name, machine in self._lost_nodes.items() if self._lingers(name, machine)}
         doomed = (each.pod for name in self._lost_nodes for each in residents(cluster, name) if each.pod.owner)
         pending = (each.pod for each in self._mirror.pending.values())
-        return [pod for pod in (*pending, *doomed) if pod.scheduler in self._names and self.waits(pod)]
+        return [
+            *(pod for pod in pending if pod.scheduler in self._names and self.waits(pod)),
+            # They stand for pods that no scheduler has yet, so no room can be opened for them.
+            *(replace(pod, scheduler="") for pod in doomed if pod.scheduler in self._names and self.waits(pod)),
+        ]
 
     def waits(self, pod: Pod) -> bool:
         record = self._mirror.pods.get(pod.uid)

@@ -1,0 +1,87 @@
+"""How many nodes go at once, and what a request holds while its nodes start."""
+
+import asyncio
+import json
+
+import pytest
+from msgspec.structs import replace
+
+from stowage import Instance, Pool
+from stowage.controllers.mirror import Mirror
+from stowage.controllers.scaling import shrinker
+from stowage.controllers.scaling.buyer import Buyer
+from stowage.controllers.scaling.provisioner import Provisioner
+from stowage.formats.config import parse_config
+from stowage.planning import pipeline
+from stowage.planning.provision import provision
+from tests.builders import a_config
+from tests.controllers.test_buyer import UnsavedMemory
+from tests.scaling.world import T4, a_used_node, shares
+
+
+def show(mirror, objects):
+    for each in objects:
+        metadata = each["metadata"]
+        uid = f"default/{metadata['name']}" if each["kind"] == "Pod" else metadata["name"]
+        watched = json.dumps(each | {"metadata": metadata | {"uid": uid}}).encode()
+        (mirror._pod_changed if each["kind"] == "Pod" else mirror._node_changed)(watched)
+    mirror.settle()
+
+
+BUDGETS = {  # Situation: (the budget, how many empty nodes go, and how many with pods).
+    "by default a tenth have pods": ({}, 3, 2),
+    "a count": ({"draining": 4}, 3, 4),
+    "only empty nodes": ({"draining": 0}, 3, 0),
+    "a share of all, empty ones first": ({"removing": "25%", "draining": "100%"}, 3, 1),
+    "none": ({"removing": 0}, 0, 0),
+}
+
+
+@pytest.mark.parametrize(("budget", "empty", "used"), BUDGETS.values(), ids=BUDGETS.keys())
+async def test_the_budget_says_how_many_nodes_go_at_once(load, monkeypatch, budget, empty, used):
+    begun = []
+
+    class EndlessDrain:
+        def __init__(self, api, mirror, announcer, buyer, removal):
+            self._moves_pods = bool(removal.evictions)
+
+        async def run(self, turn):
+            await turn
+            begun.append(self._moves_pods)
+            await asyncio.Event().wait()
+
+    monkeypatch.setattr(shrinker, "Drain", EndlessDrain)
+    text = a_config(T4 | {"max": 20}, autoscaler={"disruptionBudget": budget, "scaleDown": {"unneededFor": "0s"}})
+    objects = [each for index in range(13) for each in a_used_node(f"n{index}-", [1000] * (index > 2))]
+    config, memory = parse_config(text, "test"), UnsavedMemory(None, "")
+    mirror = Mirror(None, config)
+    show(mirror, objects)
+    buyer = Buyer(None, config.node_groups[0], mirror, memory, lambda: True)
+    buyer._show(Pool(13, tuple(map(Instance, mirror.nodes))))
+    pacer = shrinker.Shrinker(None, mirror, memory, None, {"t4": buyer}, dry_run=False)
+    task = asyncio.create_task(pacer.run())
+    await asyncio.sleep(0)
+
+    pacer.consider(pipeline.plan(load(*objects, config=text)).scale_downs)
+    await asyncio.sleep(0)
+    task.cancel()
+
+    assert (begun.count(False), begun.count(True), len(memory.of("t4").leaving)) == (empty, used, empty + used)
+
+
+def test_a_request_has_a_node_the_moment_that_it_arrives_and_loses_it_if_it_is_refused(load):
+    snapshot, promises = load(*shares(9000, 9000), config=a_config(T4)), []
+    mirror = Mirror(None, parse_config(a_config(T4), "test"))
+    provisioner = Provisioner(None, mirror, promises, lambda: None)
+    provisioner._pods["job"] = [replace(pod, booking="job") for pod in snapshot.pending]
+
+    def plan_with(fleet):
+        provisioner.apply(planned := provision(mirror.cluster.fork(), [], provisioner.open_sets(), fleet, now=0))
+        return planned.plan
+
+    promises += plan_with(snapshot.fleet).scale_ups[0].promises
+    show(mirror, a_used_node("early", []))
+    assert ([hold.placement.node for hold in mirror.cluster.holds.values()], len(promises)) == (["early"], 1)
+
+    plan_with(replace(snapshot.fleet, groups=()))
+    assert mirror.cluster.holds == {}
