@@ -94,8 +94,11 @@ def test_a_snapshot_says_what_it_lacks_until_another_file_brings_it(cli):  # noq
 
 
 def test_a_file_with_claimants_and_no_slices_is_not_taken_for_a_cluster_without_gpus(capacity):
-    _, _, err = capacity("-f", "c.json", c_json=saved(a_node("a"), on("a", a_claimant())))
+    cluster = saved(a_node("a"), on("a", a_claimant()))
 
+    (_, _, err), patch = (capacity("-f", "c.json", "-o", each, c_json=cluster) for each in ("table", "modelplane"))
+
+    assert patch[:2] == (1, "")
     assert "pods have claims, but no ResourceSlice is listed" in err
 
 

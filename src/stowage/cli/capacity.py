@@ -60,10 +60,11 @@ def capacity(
     )
     announce_compiling()
     if output is CapacityFormat.MODELPLANE:
-        patch = gpu_pools(Stocktaker.of(snapshot, MODELPLANE_POOL), source, queue)
+        patch = gpu_pools(taker := Stocktaker.of(snapshot, MODELPLANE_POOL), source, queue)
         emit(patch, Format.JSON, str)
         too_many = len(patch["status"]["gpuPools"]) > MOST_POOLS
-        return warn([*snapshot.warnings, *[f"Modelplane accepts only {MOST_POOLS} pools."] * too_many])
+        doubts = taker.stock.inventory.doubts
+        return warn([*snapshot.warnings, *doubts, *[f"Modelplane accepts only {MOST_POOLS} pools."] * too_many])
     report = Stocktaker.of(snapshot).report(shapes, source, queue)
     emit(report, Format(output), capacity_table)
     return warn(report.warnings)

@@ -19,6 +19,8 @@ from stowage.model.dra import Allocated, Attribute, CounterName, Divisible, Inve
 from stowage.model.errors import ClusterError
 from stowage.model.selectors import NOTHING, Taint
 
+ALL_LEFT_OUT = "DRA devices are left out"
+
 
 class _Slice(NamedTuple):
     driver: str
@@ -39,7 +41,7 @@ def read_inventory(snapshot: Stocktaking) -> Inventory:
             raise ValueError(f"pods have claims, but no {unlisted[0]} is listed. Save {unlisted[0].lower()}s too.")
     except (ClusterError, ValueError) as error:
         slices, devices, allocated = [], [], ()
-        doubts.append(f"DRA devices are left out: {error.problem if isinstance(error, ClusterError) else error}")
+        doubts.append(f"{ALL_LEFT_OUT}: {error.problem if isinstance(error, ClusterError) else error}")
     publishing = {device.node for device in devices}
     samples = {node.group: node.name for node in nodes if node.group and node.name in publishing}
     served_by_plugins = {node.group for node in nodes if node.devices}

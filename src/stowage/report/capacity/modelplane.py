@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from stowage.formats import dra, modelplane
+from stowage.formats.dra.inventory import ALL_LEFT_OUT
 from stowage.formats.fits import Fit, from_resources
 from stowage.formats.shelf import Shelf
 from stowage.model.errors import ClusterError
@@ -42,9 +43,7 @@ def gpu_pools(taker: Stocktaker, source: str, queue: str) -> dict[str, Any]:
                 pools.append({"name": pool.name, "nodes": nodes, "devices": msgspec.to_builtins(described)})
     if asked.problem:
         raise ClusterError(f"the source {source} is unavailable: {asked.problem}")
-    if unread := [
-        gap.why for kind in (dra.SLICES, dra.CLAIMS) if (gap := taker.snapshot.shelf.gaps.get(kind)) and not gap.absent
-    ]:
+    if unread := [each for each in taker.stock.inventory.doubts if each.startswith(ALL_LEFT_OUT)]:
         raise ClusterError(unread[0])
     return {"status": {"gpuPools": pools}}
 
