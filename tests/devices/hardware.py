@@ -145,3 +145,15 @@ def koord(name="p", notes=None, labels=None, **limits):
 
 def pinned(name="p", notes=None, **limits):
     return koord(name, notes, {f"{K}qosClass": "LSR"}, **limits)
+
+
+def an_npu_node(count=2, model="Ascend-910B3"):
+    """Ascend NPUs that Koordinator hands out."""
+    sizes = {"huawei.com/npu-core": "20", f"{K}gpu-memory": "64Gi", f"{K}gpu-memory-ratio": "100"}
+    cards = [a_device("gpu", minor, resources=sizes) for minor in range(count)]
+    node = a_node("n", **{"huawei.com/npu-core": 20 * count, f"{K}gpu-memory-ratio": 100 * count})
+    return [node, a_device_object("n", *cards, labels={f"{N}gpu-vendor": "huawei", f"{N}gpu-model": model})]
+
+
+def whole_npus(name="p", count=1):
+    return wanting(name, **{"huawei.com/npu-core": 20 * count, f"{K}gpu-memory-ratio": 100 * count})

@@ -2,19 +2,25 @@
 
 import json
 
+from stowage.formats import templates
+from stowage.formats.config import HamiConfig
+from stowage.formats.vendors.koordinator import Koordinator
 from tests.builders import a_card, a_node, a_share, on
 from tests.devices.hardware import (
     ALLOCATED,
     K,
     N,
     S,
+    a_cambricon_node,
     a_device,
     a_device_object,
     a_koordinator_node,
+    an_npu_node,
     gpus,
     koord,
     nics,
     wanting,
+    whole_npus,
 )
 from tests.rules.objects import with_metadata
 from tests.rules.tables import table
@@ -55,7 +61,8 @@ def test_what_is_written(story, limits, count, each):
     written = cluster.bind(koord(**limits))
 
     entries = [{"minor": minor, "id": f"gpu-{minor}", "resources": resources} for minor in range(count)]
-    assert {key: json.loads(value) for key, value in written.items()} == {ALLOCATED: {"gpu": entries}}
+    assert json.loads(written.pop(ALLOCATED)) == {"gpu": entries}
+    assert written == {f"{S}gpu-minors": "0,1" if count == 2 else "0", f"{S}bind-timestamp": "60000000000"}
     assert (cluster.steps.lock_key, cluster.steps.labels) == ("", {"stowage.dev/assigned-node": "n"})
 
 
@@ -65,7 +72,9 @@ WRONG = {
     "a card and a half": (koord(whole=150), "a multiple of 100"),
     "an uneven split": (koord(shared=2, gpu_memory_ratio=51), "divide evenly"),
     "an adapter and a half": (koord(rdma=150), "a multiple of 100"),
-    "a vNPU": (wanting(**{"huawei.com/npu-core": 4, f"{K}gpu-memory": "1Gi"}), "npu-core, which is a device"),
+    "a vNPU": (wanting(**{"huawei.com/npu-core": 4, f"{K}gpu-memory": "1Gi"}), "only whole NPUs"),
+    "NPU cores without a card": (wanting(**{"huawei.com/npu-core": 20}), "only whole NPUs"),
+    "an NPU where there are GPUs": (whole_npus(), "NodeInsufficientDevice"),
     "a hint that is not JSON": (wanting("p", {f"{S}device-allocate-hint": "{"}), "device-allocate-hint"),
     "a hint that is not honoured": (koord("p", {"device-allocate-hint": {"gpu": {"selector": {}}}}), "not supported"),
     "a designated allocation": (koord("p", {"scheduling-hint": {"extensions": {"DeviceShare": {}}}}), "not supported"),
@@ -229,3 +238,58 @@ def test_hints_select_and_count_adapters(story):
     assert given(1, allocateStrategy="ApplyForAll", selector={"matchLabels": {"fabric": "roce"}}) == [0, 1, 2]
     assert given(2, allocateStrategy="RequestsAsCount") == [0, 1]
     assert given(100, selector={"matchExpressions": [{"key": "fabric", "operator": "DoesNotExist"}]}) == [7]
+
+
+def test_whole_npus_go_to_huaweis_plugin_and_to_no_other_pod(story, load):
+    entry = {"minor": 0, "resources": {f"{K}gpu-memory": "8Gi", "huawei.com/npu-core": "3"}}
+    vnpu = wanting("old", {ALLOCATED: json.dumps({"gpu": [entry]})}, **{"huawei.com/npu-core": 3})
+    cluster = story(*an_npu_node(3), on("n", vnpu))
+
+    assert "NodeInsufficientDevice" in cluster.bind(koord(gpu_memory="1Gi"))
+    written = cluster.bind(whole_npus(count=2))
+
+    assert (written["huawei.com/npu-core"], written["predicate-time"]) == ("1,2", "60000000000")
+    whole = {"huawei.com/npu-core": "20", f"{K}gpu-memory": "64Gi", f"{K}gpu-memory-ratio": "100"}
+    assert [each["resources"] for each in json.loads(written[ALLOCATED])["gpu"]] == [whole, whole]
+    assert isinstance(cluster.bind(whole_npus("q")), str)
+    assert "300I-DUO cards are not supported" in load(*an_npu_node(model="Ascend-310P3-300I-DUO")).warnings[0]
+
+
+def test_an_mlu_that_is_asked_for_in_koordinators_way_is_cambricons_and_is_recorded_for_both(story):
+    def mlu(name, cores, annotations=None):
+        own = {"cambricon.com/mlu.smlu.vcore": cores, "cambricon.com/mlu.smlu.vmemory": 4}
+        return wanting(
+            name, annotations, **own, **{f"{K}gpu.shared": 1, f"{K}gpu-memory": "1Gi", f"{K}gpu-core": cores}
+        )
+
+    node = with_metadata(a_cambricon_node(), labels={f"{N}gpu-vendor": "cambricon"})
+    cluster = story(node, on("n", mlu("bound-by-koordinator", 60, {"CAMBRICON_DSMLU_PROFILE": "0_60_4"})))
+
+    written = cluster.bind(mlu("p", 60))
+
+    assert (written["CAMBRICON_DSMLU_PROFILE"], cluster.steps.lock_key) == ("1_60_4", "cambricon.com/dsmlu.lock")
+    held = {f"{K}gpu-core": "60", f"{K}gpu-memory": "1Gi", f"{K}gpu-memory-ratio": "4"}
+    assert json.loads(written[ALLOCATED]) == {"gpu": [{"minor": 1, "resources": held}]}
+    assert "CardInsufficientCore" in cluster.bind(mlu("q", 60))
+
+
+def test_the_old_resource_names_are_asked_for_and_held_like_the_new(story):
+    held = {
+        "gpu": [{"minor": 0, "resources": {"kubernetes.io/gpu-memory": "16Gi"}}],
+        "rdma": [{"minor": 0, "resources": {"kubernetes.io/rdma": "100"}}],
+    }
+    limits = {"kubernetes.io/gpu": 100, "kubernetes.io/rdma": 100}
+    old = on("n", wanting("old", {ALLOCATED: json.dumps(held)}, **limits))
+
+    written = story(*a_koordinator_node(*gpus(2), *nics(0, 0)), old).bind(wanting(**limits))
+
+    assert (minors(written), minors(written, "rdma")) == ([1], [1])
+
+
+def test_a_template_knows_that_its_cards_are_amds(load):
+    node = a_node("n", **{"amd.com/gpu": 1, f"{K}gpu-core": 100})
+    (real,) = load(node, a_device_object("n", *gpus(1), labels={f"{N}gpu-vendor": "amd"})).nodes
+
+    (card,) = Koordinator().template("g", templates.learn([real], None, HamiConfig()).gpus)
+
+    assert card.whole_as == real.devices[0].whole_as == "AMD"

@@ -51,6 +51,11 @@ CASES = {
         hardware.mlus(vcore=60, vmemory=22),
         [("0_60_22", "0_60_5632"), ("0_60_22", "1_60_22"), ("0_60_22", "2_60_22"), (",MLU,", ",Cambricon,")],
     ),
+    "Koordinator's NPUs": (
+        [*hardware.an_npu_node(), a_topology()],
+        hardware.whole_npus(),
+        [('npu-core": "0"', 'npu-core": "1"'), ('time": "60000000000', 'time": "60'), ('minors": "0"', 'minors": ""')],
+    ),
     "Koordinator": (
         [*a_koordinator_node(*gpus(), *nics(1)), a_topology()],
         hardware.pinned("p", SAME_SWITCH, cpu=2, whole=100, rdma=100),

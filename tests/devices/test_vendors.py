@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import stowage
+from stowage.controllers.fence import read_pod
 from stowage.formats import state, templates
 from stowage.formats.config import HamiConfig, parse_config
 from stowage.formats.config.device_readers import VENDORS
@@ -21,12 +22,14 @@ from tests.devices.hardware import (
     an_a100,
     an_amd_node,
     an_ascend_node,
+    an_npu_node,
     dcus,
     gpus,
     koord,
     mlus,
     npus,
     wanting,
+    whole_npus,
 )
 from tests.formats.test_admission import admitted
 from tests.formats.test_admission import verdict as webhook_verdict
@@ -118,6 +121,16 @@ REFUSALS = {
     "a DCU of another type": (a_hygon_node(), dcus("p", {"hygon.com/nouse-dcutype": "z100"}, num=1), "TypeMismatch"),
     "NVIDIA on another vendor's node": (a_hygon_node(), wanting(gpu=1), "no GPUs but Hygon cards"),
     "two vendors at once": (a_hygon_node(), wanting(gpu=1, **{"hygon.com/dcunum": 1}), "NVIDIA and Hygon cards"),
+    "a part of such a vendor's card": (
+        a_node("n", **{"enflame.com/gcu-memory": 9}),
+        wanting(**{"enflame.com/gcu-memory": 1}),
+        "does not support",
+    ),
+    "an MLU by a name that is not configured": (
+        a_node("n", **{"cambricon.com/mlu370.smlu.vcore": 100}),
+        wanting(**{"cambricon.com/mlu370.smlu.vcore": 10}),
+        "hami.cambricon",
+    ),
     "a vendor that is not supported": (a_node("n"), wanting(**{"iluvatar.ai/BI-V150-vgpu": 1}), "does not support"),
 }
 
@@ -252,6 +265,12 @@ GROUPS = {
         4,
         a_koordinator_node(*gpus(2)),
     ),
+    "Koordinator NPU": (
+        {"vendor": "koordinator-npu", "count": 2, "memoryMiB": 65536, "cores": 20},
+        whole_npus(),
+        2,
+        an_npu_node(),
+    ),
 }
 
 
@@ -310,3 +329,19 @@ def test_what_an_earlier_plugin_left_on_a_node_is_ignored(load):
     (node,) = load(a_node("n", a_card("A"), annotations=a_hygon_node()["metadata"]["annotations"], **left)).nodes
 
     assert ([card.id for card in node.devices], node.awaits_cards) == (["A"], False)
+
+
+def test_a_pod_with_renamed_resources_is_known_to_need_its_lock(story):
+    names = {
+        "resourceMemoryName": "cambricon.com/mlu370.smlu.vmemory",
+        "resourceCoreName": "cambricon.com/mlu370.smlu.vcore",
+    }
+    node, pod = a_node("n", **dict.fromkeys(names.values(), 100)), wanting(**dict.fromkeys(names.values(), 10))
+    cluster = story(node, config=a_config(hami={"cambricon": names}))
+    cluster.bind(pod)
+    pulling = cluster.objects[-1] | {"status": {"phase": "Pending", "containerStatuses": [{"name": "main"}]}}
+
+    # Those who clear locks read pods without the configuration.
+    record = read_pod(json.dumps(pulling).encode())
+
+    assert (len(record.grants), record.started, record.served) == (1, False, False)

@@ -11,7 +11,7 @@ from stowage.model.errors import InputError
 from stowage.model.node import Cut
 from stowage.sandbox.node import dialects, hami
 
-CAMBRICON, KOORDINATOR = "cambricon", "koordinator"
+CAMBRICON, KOORDINATOR, KOORDINATOR_NPU = "cambricon", "koordinator", "koordinator-npu"
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Gpus:
     @classmethod
     def of(cls, config: GpusConfig, names: HamiConfig) -> Self:
         vendor, usual = (config.vendor or "nvidia").lower(), dict[str, object]()
-        if vendor not in (*dialects.DIALECTS, CAMBRICON, KOORDINATOR):
+        if vendor not in (*dialects.DIALECTS, CAMBRICON, KOORDINATOR, KOORDINATOR_NPU):
             raise InputError(f"the sandbox cannot simulate {config.vendor}'s cards.", "leave that node group out.")
         if isinstance(dialect := dialects.DIALECTS.get(vendor), dialects.Ascend):
             memory, cores, templates = dialects.NPUS[dialect.word]

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from stowage.formats.config import Config, GpusConfig, GroupConfig, HamiConfig
-from stowage.sandbox.accelerators import CAMBRICON, KOORDINATOR, Gpus
+from stowage.sandbox.accelerators import CAMBRICON, KOORDINATOR, KOORDINATOR_NPU, Gpus
 from stowage.sandbox.node import cambricon, dialects, hami, koordlet, mig
 from stowage.sandbox.node.client import Json, timestamp
 
@@ -77,7 +77,7 @@ def turning_ready() -> Json:
 def advertising_slots(gpus: Gpus) -> Json:
     if gpus.vendor == CAMBRICON:
         each = {cambricon.CORES: hami.ALL, cambricon.UNITS: gpus.memory_mib // cambricon.UNIT_MIB}
-    elif gpus.vendor == KOORDINATOR:
+    elif gpus.vendor in (KOORDINATOR, KOORDINATOR_NPU):
         each = {**_koordinator_resources(gpus), koordlet.GPU: hami.ALL}
     else:
         each = {dialects.DIALECTS[gpus.vendor].count: gpus.shares}
@@ -106,20 +106,22 @@ def registering_cards(gpus: Gpus) -> Json:
 
 
 def device_object(gpus: Gpus, node: str) -> Json | None:
-    if gpus.vendor != KOORDINATOR:
+    if gpus.vendor not in (KOORDINATOR, KOORDINATOR_NPU):
         return None
     resources = {name: str(amount) for name, amount in _koordinator_resources(gpus).items()}
     devices = [
         {"type": "gpu", "id": f"GPU-{uuid.uuid4()}", "minor": minor, "health": True, "resources": resources}
         for minor in range(gpus.count)
     ]
-    metadata = {"name": node, "labels": {"node.koordinator.sh/gpu-model": gpus.model.replace(" ", "-")}}
+    labels = {"model": gpus.model.replace(" ", "-"), "vendor": "huawei" if gpus.vendor == KOORDINATOR_NPU else "nvidia"}
+    metadata = {"name": node, "labels": {f"node.koordinator.sh/gpu-{key}": value for key, value in labels.items()}}
     kind = {"apiVersion": "scheduling.koordinator.sh/v1alpha1", "kind": "Device"}
     return {**kind, "metadata": metadata, "spec": {"devices": devices}}
 
 
 def _koordinator_resources(gpus: Gpus) -> dict[str, int]:
-    return {koordlet.CORE: hami.ALL, koordlet.RATIO: hami.ALL, koordlet.MEMORY: gpus.memory_mib << 20}
+    own = {koordlet.NPU_CORE: gpus.cores} if gpus.vendor == KOORDINATOR_NPU else {}
+    return {koordlet.CORE: hami.ALL, koordlet.RATIO: hami.ALL, koordlet.MEMORY: gpus.memory_mib << 20, **own}
 
 
 def _ready(ready: bool) -> Json:

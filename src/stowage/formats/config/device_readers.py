@@ -15,7 +15,7 @@ from stowage.formats.spelling import nearest
 from stowage.model.node import Cut
 
 # Besides these, each Ascend chip is one.
-VENDORS = ("NVIDIA", "AMD", "Cambricon", "Hygon", "Koordinator", "Volcano")
+VENDORS = ("NVIDIA", "AMD", "Cambricon", "Hygon", "Koordinator", "Koordinator-NPU", "Volcano")
 
 _ASCEND = "ascend"
 _MAX_CARDS = 1024

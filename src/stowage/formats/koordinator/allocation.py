@@ -7,7 +7,15 @@ import msgspec
 
 from stowage.formats import hami
 from stowage.formats.koordinator import cpus
-from stowage.formats.koordinator.device import GPU, GPU_CORE, GPU_MEMORY, GPU_MEMORY_RATIO, VirtualFunction
+from stowage.formats.koordinator.device import (
+    GPU,
+    GPU_CORE,
+    GPU_MEMORY,
+    GPU_MEMORY_RATIO,
+    NPU_CORE,
+    VirtualFunction,
+    renamed,
+)
 from stowage.formats.objects import wire
 from stowage.formats.objects.requests import amounts
 from stowage.formats.text import MIB
@@ -15,10 +23,12 @@ from stowage.formats.vendors.base import LONGEST_LABEL_VALUE, Handover, card_id,
 from stowage.model.node import CPU, MEMORY, Device
 from stowage.model.pod import Grant, Placement
 from stowage.model.selectors import Labels
-from stowage.model.shape import DeviceRequest
+from stowage.model.shape import Demand, DeviceRequest
 from stowage.model.topology import AdapterGrant, Function, Pinning, Zone
 
 ALLOCATED = "scheduling.koordinator.sh/device-allocated"
+# For device plugins that look for their pod, and for containers that are told their cards by a field reference.
+BOUND_AT, MINORS = "scheduling.koordinator.sh/bind-timestamp", "scheduling.koordinator.sh/gpu-minors"
 ISOLATION_LABEL = "koordinator.sh/gpu-isolation-provider"
 ISOLATED = {ISOLATION_LABEL: "HAMi-core"}
 # The resource that counts each type of adapter.
@@ -54,7 +64,7 @@ def grants_of(pod: wire.Pod, requests: Sequence[DeviceRequest]) -> tuple[Grant, 
     grants = []
     try:
         for entry in cpus.annotation(pod.metadata.annotations, ALLOCATED, _Entries).get(GPU, ()):
-            held = amounts(entry.resources)
+            held = amounts(renamed(entry.resources))
             if not held[GPU_MEMORY]:
                 raise ValueError(f"a card has no {GPU_MEMORY}")
             sizes = min((held[GPU_MEMORY] + spare) // MIB, hami.MOST), min(held[GPU_CORE], hami.MOST)
@@ -65,11 +75,11 @@ def grants_of(pod: wire.Pod, requests: Sequence[DeviceRequest]) -> tuple[Grant, 
 
 
 def pinning_of(annotations: Labels) -> Pinning | None:
-    """Raises ValueError."""
+    """Raises ValueError. An entry that does not say how much of an adapter it has may have all of it."""
     entries = cpus.annotation(annotations, ALLOCATED, _Entries)
     status = cpus.annotation(annotations, cpus.RESOURCE_STATUS, cpus.ResourceStatus)
     adapters = tuple(
-        AdapterGrant(kind, entry.minor, amounts(entry.resources)[kind], _functions(entry))
+        AdapterGrant(kind, entry.minor, amounts(renamed(entry.resources))[kind] or 100, _functions(entry))
         for type_, kind in ADAPTERS.items()
         for entry in entries.get(type_, ())
     )
@@ -79,18 +89,21 @@ def pinning_of(annotations: Labels) -> Pinning | None:
     return None if pinning == Pinning() else pinning
 
 
-def handover(placement: Placement, cards: Mapping[str, Device]) -> Handover:
+def handover(placement: Placement, cards: Mapping[str, Device], now: float) -> Handover:
     """`cards` are those of the node that Koordinator hands out, by id."""
-    pinning, annotations = placement.pinning or Pinning(), {}
+    pinning = placement.pinning or Pinning()
+    annotations: wire.Strings = {}
     entries: _Entries = defaultdict(list)
     for grant in {grant.device: grant for grant in placement.grants if cards}.values():
-        entries[GPU].append(_card_entry(grant, cards[grant.device], placement.pod.shape.demand.devices[0]))
+        entries[GPU].append(_card_entry(grant, cards[grant.device], placement.pod.shape.demand))
     for each in pinning.adapters:
         functions = tuple(VirtualFunction(function.index, function.bus) for function in each.functions)
         extension = _Extension(functions) if functions else None
         entries[_TYPES[each.kind]].append(_Entry(each.index, {each.kind: str(each.percent)}, each.serial, extension))
     if entries:
-        annotations[ALLOCATED] = msgspec.json.encode(entries).decode()
+        annotations |= {ALLOCATED: msgspec.json.encode(entries).decode(), BOUND_AT: str(int(now * 1e9))}
+    if GPU in entries:
+        annotations[MINORS] = ",".join(str(entry.minor) for entry in entries[GPU])
     if pinning.cpus or pinning.zones:
         zones = [cpus.NumaResources(zone.id, _zone_amounts(zone)) for zone in pinning.zones]
         status = {"cpuset": cpus.format_cpus(pinning.cpus), "numaNodeResources": zones}
@@ -100,10 +113,12 @@ def handover(placement: Placement, cards: Mapping[str, Device]) -> Handover:
     return Handover({hami.ASSIGNED_NODE: placement.node} if watched else marked_for(placement.node), annotations)
 
 
-def _card_entry(grant: Grant, card: Device, request: DeviceRequest) -> _Entry:
+def _card_entry(grant: Grant, card: Device, demand: Demand) -> _Entry:
+    request = demand.devices[0]
     ratio = request.memory_percent or 100 * grant.memory_mib // card.memory_mib
     memory = card.memory_mib * MIB * ratio // 100 if request.memory_percent else grant.memory_mib * MIB
-    cores = {GPU_CORE: str(grant.cores)} if grant.cores else {}
+    asked = {GPU_CORE: grant.cores, NPU_CORE: demand.amount(NPU_CORE) // request.count}
+    cores = {name: str(amount) for name, amount in asked.items() if amount}
     return _Entry(card.index, {**cores, GPU_MEMORY: _in_bytes(memory), GPU_MEMORY_RATIO: str(ratio)}, card.serial)
 
 

@@ -1,6 +1,8 @@
 """Device: the accelerators and RDMA adapters of a node. The agent writes it, under the node's name."""
 
 import re
+from collections.abc import Mapping
+from typing import TypeVar
 
 import msgspec
 
@@ -15,6 +17,7 @@ GPU, RDMA = "gpu", "rdma"
 GPU_CORE = "koordinator.sh/gpu-core"
 GPU_MEMORY = "koordinator.sh/gpu-memory"
 GPU_MEMORY_RATIO = "koordinator.sh/gpu-memory-ratio"
+NPU_CORE = "huawei.com/npu-core"
 RDMA_SHARE = "koordinator.sh/rdma"
 
 VENDOR_LABEL = "node.koordinator.sh/gpu-vendor"
@@ -23,6 +26,13 @@ DRIVER_LABEL = "node.koordinator.sh/gpu-driver-version"
 PARTITION_POLICY_LABEL = "node.koordinator.sh/gpu-partition-policy"
 LABELS = (VENDOR_LABEL, MODEL_LABEL, DRIVER_LABEL, PARTITION_POLICY_LABEL)
 PARTITIONS = "scheduling.koordinator.sh/gpu-partitions"
+
+_NEW_NAMES = {
+    f"kubernetes.io/{name}": f"koordinator.sh/{name}"
+    for name in ("gpu", "gpu-core", "gpu-memory", "gpu-memory-ratio", "rdma", "fpga")
+}
+
+Amount = TypeVar("Amount")
 
 
 class DeviceTopology(wire.Wire, frozen=True):
@@ -61,6 +71,11 @@ class DeviceSpec(wire.Wire, frozen=True):
 
 class Device(wire.Named, frozen=True):
     spec: DeviceSpec = DeviceSpec()
+
+
+def renamed(resources: Mapping[str, Amount]) -> dict[str, Amount]:
+    """Under the names that the resources now have."""
+    return {_NEW_NAMES.get(name, name): amount for name, amount in resources.items()}
 
 
 def labels(vendor: str, model: str, driver: str = "") -> wire.Strings:

@@ -9,7 +9,6 @@ from stowage.formats import hami
 from stowage.formats.koordinator import cpus, device
 from stowage.formats.koordinator.allocation import ADAPTERS
 from stowage.formats.koordinator.cpus import NodeResourceTopology, annotation, parse_cpus
-from stowage.formats.nvidia import VENDOR
 from stowage.formats.objects import wire
 from stowage.formats.objects.nodes import NodeRecord
 from stowage.formats.objects.requests import amounts
@@ -27,8 +26,6 @@ _STRATEGY_LABEL = "node.koordinator.sh/numa-allocate-strategy"
 
 _ALIGNMENTS = {**{each.value: each for each in Alignment}, "SingleNUMANodePodLevel": Alignment.SINGLE}
 _THREADINGS = {"FullPCPUsOnly": Threading.WHOLE_CORES, "SpreadByPCPUs": Threading.ONE_A_CORE}
-# Other vendors' cards need writes for their own plugins as well.
-_WHOLE_AS = {"": VENDOR, "nvidia": VENDOR, "amd": "AMD"}
 _HOPPER = ("H100", "H800", "H20")
 
 
@@ -125,9 +122,9 @@ def _with_devices(record: NodeRecord, topology: Topology, source: device.Device)
         own = tuple(seats.get(card.id, seat) for card, seat in zip(node.devices, topology.seats, strict=False))
         return replace(record, node=node), replace(topology, seats=own, adapters=adapters)
     labels = {**node.labels, **source.metadata.labels}
-    if (vendor := labels.get(device.VENDOR_LABEL, "")) not in _WHOLE_AS:
-        raise ValueError(f"Koordinator's {vendor} cards are not supported")
-    cards = tuple(_card(each, node, labels.get(device.MODEL_LABEL, ""), _WHOLE_AS[vendor]) for each in gpus)
+    maker, model = labels.get(device.VENDOR_LABEL, ""), labels.get(device.MODEL_LABEL, "")
+    kind = koordinator.vendor_for(maker, model).card(maker, model.replace("-", " "))
+    cards = tuple(_card(each, node, kind) for each in gpus)
     node = replace(node, devices=cards, awaits_cards=not cards)
     return replace(record, node=node, advertised=len(cards), registered=bool(cards)), replace(
         topology,
@@ -138,20 +135,18 @@ def _with_devices(record: NodeRecord, topology: Topology, source: device.Device)
     )
 
 
-def _card(source: device.DeviceInfo, node: Node, model: str, whole_as: str) -> Device:
-    memory_mib = min(amounts(source.resources)[device.GPU_MEMORY] // MIB, hami.MOST)
-    return Device(
-        card_id(node.name, source.minor),
-        koordinator.NAME,
-        model.replace("-", " "),
-        memory_mib,
-        shares=koordinator.SHARES,
-        shared=True,
+def _card(source: device.DeviceInfo, node: Node, kind: Device) -> Device:
+    sizes = amounts(device.renamed(source.resources))
+    memory_mib = min(sizes[device.GPU_MEMORY] // MIB, hami.MOST)
+    return replace(
+        kind,
+        id=card_id(node.name, source.minor),
+        memory_mib=memory_mib,
+        cores=min(sizes[device.NPU_CORE], hami.MOST) or 100,
         numa=max(_seat(source).zone, 0),
         healthy=source.health and memory_mib > 0,
         index=source.minor,
         serial=source.id,
-        whole_as=whole_as,
     )
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from stowage.formats.koordinator import classes
 from stowage.formats.koordinator.allocation import ADAPTERS
 from stowage.formats.koordinator.cpus import annotation
-from stowage.formats.koordinator.device import GPU
+from stowage.formats.koordinator.device import GPU, renamed
 from stowage.formats.objects import wire
 from stowage.formats.objects.constraints import label_selector
 from stowage.formats.objects.requests import amounts
@@ -113,8 +113,7 @@ def totals_of(containers: Started, resources: Collection[str]) -> Counter[str]:
     running: Counter[str] = Counter()
     peak: Counter[str] = Counter()
     for container, transient in containers:
-        named = (each for each in given(container).items() if each[0] in resources)
-        now = running + amounts({name.replace("kubernetes.io/", "koordinator.sh/"): amount for name, amount in named})
+        now = running + amounts({name: it for name, it in renamed(given(container)).items() if name in resources})
         peak, running = peak | now, running if transient else now
     return peak
 

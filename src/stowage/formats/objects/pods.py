@@ -1,6 +1,7 @@
 """Pods."""
 
 import sys
+from collections.abc import Sequence
 from functools import lru_cache
 
 from stowage.formats import autoscaling, hami
@@ -14,11 +15,12 @@ from stowage.formats.objects.shapes import Shaped, ShapeReader, own_labels
 from stowage.formats.provisioning import consumed_request
 from stowage.formats.queues import queueing_of
 from stowage.formats.unsupported import unsupported_feature
+from stowage.formats.vendors.base import Vendor
 from stowage.formats.vendors.registry import MARKS, vendors_of
 from stowage.model.node import PODS
 from stowage.model.pod import Grant, Hold, Placement, Pod, Purpose
 from stowage.model.selectors import Labels
-from stowage.model.shape import Demand, Shape
+from stowage.model.shape import Demand, DeviceRequest, Shape
 from stowage.model.topology import Pinning
 from stowage.model.usage import Estimation
 from stowage.model.value import Value
@@ -79,10 +81,11 @@ class PodReader:
                 raise
             shaped = Shaped(_WHOLE_NODE, (), (), f"it cannot be read: {error}")
         pod = with_terms(self._pod(source, shaped), source)
-        grants, warning = self._grants(source, shaped) if annotations else ((), "")
+        vendors = shaped.vendors or self._vendors.recorded_in(annotations)
+        grants, warning = self._grants(source, shaped.shape.demand.devices, vendors) if annotations else ((), "")
         pinning, more = _pinning(source) if spec.node_name else (None, "")
         marked_for = "" if spec.node_name else next(filter(None, map(metadata.labels.get, MARKS)), "")
-        started, served = (shaped.vendors[0].progress(source) if shaped.vendors else None) or _progress(source)
+        started, served = (vendors[0].progress(source) if vendors else None) or _progress(source)
         scheduled = status.condition("PodScheduled") if not spec.node_name else None
         return PodRecord(
             pod=pod,
@@ -135,16 +138,16 @@ class PodReader:
             needs_budget=metadata.namespace == "kube-system" and not autoscaling.is_vouched_for(source),
         )
 
-    def _grants(self, source: wire.Pod, shaped: Shaped) -> tuple[tuple[Grant, ...], str]:
-        requests, vendors = shaped.shape.demand.devices, self._vendors
+    def _grants(
+        self, source: wire.Pod, requests: Sequence[DeviceRequest], vendors: Sequence[Vendor]
+    ) -> tuple[tuple[Grant, ...], str]:
         grants: tuple[Grant, ...] = ()
         try:
-            # Cards that are listed are taken, even by a pod that seems to ask for none.
-            for vendor in shaped.vendors or (vendors.nvidia,):
-                own = [it for it in requests if it.vendor == vendor.name] if len(shaped.vendors) > 1 else requests
+            for vendor in vendors:
+                own = [it for it in requests if it.vendor == vendor.name] if len(vendors) > 1 else requests
                 grants += vendor.grants(source, own)
             if not grants and allocation.ALLOCATED in source.metadata.annotations:
-                grants = vendors.koordinator.grants(source, requests)
+                grants = self._vendors.koordinator.grants(source, requests)
         except ValueError as error:
             return (), f"pod {source.metadata.key}: {error}, so it is counted on every card."
         ending = not self._as_hami and any(grant.transient for grant in grants)

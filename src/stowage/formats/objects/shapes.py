@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from stowage.formats import hami
 from stowage.formats.config import HamiConfig
-from stowage.formats.koordinator import allocation, locality
+from stowage.formats.koordinator import allocation, device, locality
 from stowage.formats.nvidia import faults
 from stowage.formats.objects import wire
 from stowage.formats.objects.constraints import constraints_of
@@ -65,7 +65,7 @@ class ShapeReader:
     def _shape(self, source: wire.Pod, resized: dict[str, Counter[str]]) -> Shaped:
         metadata, spec = source.metadata, source.spec
         vendors, wants = self._wants(source)
-        totals = effective_request(spec, resized, ignored=self._vendors.per_card)
+        totals = device.renamed(effective_request(spec, resized, ignored=self._vendors.per_card))
         unknown = (name for name in totals.keys() - self._vendors.resources if name not in allocation.ADAPTERS.values())
         problem = wants.problem or unsupported_resource(sorted(unknown))
         try:

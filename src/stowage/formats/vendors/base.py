@@ -72,12 +72,16 @@ class Vendor:
     signs: tuple[str, ...] = ()
     # The other annotations that `wants` reads.
     wish_keys: tuple[str, ...] = ()
+    # The annotation that lists a pod's cards. They are taken, even if the pod seems to ask for none.
+    allocated = ""
     # The annotations that record a choice of cards, which go when that choice is taken back.
     written_keys: tuple[str, ...] = ()
     # The scheduler that alone can bind its pods, if we cannot.
     bound_by = ""
     # It also has a plugin that advertises whole cards and chooses them itself.
     has_plain_plugin = False
+    # Koordinator's scheduler drives its plugin too, for pods that ask for both's resources.
+    also_koordinators = False
     runtime_class = ""
 
     def inventory(self, node: wire.Node, allocatable: Resources) -> Inventory | None:

@@ -4,6 +4,7 @@ The plugin registers nothing, so cards are worked out from the node's capacity. 
 that is marked as not assigned, by the profile on that pod, and then releases a lock of its own.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
@@ -26,6 +27,8 @@ _PROFILE = "CAMBRICON_DSMLU_PROFILE"
 # Cambricon's plugin reads the first spelling. HAMi has written the second since v2.8.
 _ASSIGNED = ("CAMBRICON_DSMLU_ASSIGHED", "CAMBRICON_DSMLU_ASSIGNED")
 _UNIT_MIB = 256
+# The card, its cores and its units of memory.
+_PROFILE_FORM = re.compile(r"([0-9]{1,3})_([0-9]{1,3})_([0-9]{1,6})")
 
 
 class Cambricon(HamiPlugin):
@@ -35,6 +38,7 @@ class Cambricon(HamiPlugin):
         "cambricon.com/vmlu", "cambricon.com/mlu.smlu.vmemory", "cambricon.com/mlu.smlu.vcore", _UNIT_MIB
     )
     usual_shares = 100
+    also_koordinators = True
 
     def __init__(self, names: ResourceNames) -> None:
         super().__init__(replace(names, memory_factor=_UNIT_MIB))
@@ -55,7 +59,7 @@ class Cambricon(HamiPlugin):
         healthy = offered(self.core_resource, 0) >= cores and offered(self.memory_resource, 0) >= units
         memory_mib = min(units * _UNIT_MIB * 100 // cores, hami.MOST)
         card = Device("", self.name, self.word, memory_mib, 100, shares, shared=True, healthy=healthy)
-        cards = tuple(replace(card, id=f"{node.metadata.name}-{self.stem}-{at}", index=at) for at in range(count))
+        cards = tuple(replace(card, id=self._card_id(node.metadata.name, at), index=at) for at in range(count))
         return Inventory(cards, offered(self.core_resource, 0), registered=True)
 
     def template(self, node: str, gpus: GpusConfig) -> tuple[Device, ...] | None:
@@ -79,6 +83,16 @@ class Cambricon(HamiPlugin):
     def limits(self, container: wire.Container, request: DeviceRequest) -> wire.Strings:
         return {}
 
+    def grants(self, pod: wire.Pod, requests: Sequence[DeviceRequest]) -> tuple[Grant, ...]:
+        """Koordinator's scheduler writes a profile, and no device list."""
+        annotations, node = pod.metadata.annotations, pod.spec.node_name
+        if self.allocated in annotations or not (node and requests and _PROFILE in annotations):
+            return super().grants(pod, requests)
+        if not (profile := _PROFILE_FORM.fullmatch(annotations[_PROFILE])):
+            raise ValueError(f"{_PROFILE} cannot be read")
+        index, cores, units = map(int, profile.groups())
+        return (Grant(requests[0].container, self._card_id(node, index), units * _UNIT_MIB, cores),)
+
     def more_annotations(
         self, placement: Placement, rows: Sequence[Sequence[Grant]], cards: Mapping[str, Device], now: float
     ) -> wire.Strings:
@@ -96,3 +110,6 @@ class Cambricon(HamiPlugin):
     def progress(self, pod: wire.Pod) -> tuple[bool, bool]:
         """A second pod fails while the first is unassigned and pending, even if it is only pulling its image."""
         return pod.status.phase != "Pending", any(pod.metadata.annotations.get(key) == "true" for key in _ASSIGNED)
+
+    def _card_id(self, node: str, index: int) -> str:
+        return f"{node}-{self.stem}-{index}"

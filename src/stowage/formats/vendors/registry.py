@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from stowage.formats import hami
 from stowage.formats.config import HamiConfig
-from stowage.formats.koordinator import allocation
+from stowage.formats.koordinator import allocation, device
 from stowage.formats.nvidia.vendor import Nvidia
 from stowage.formats.objects import wire
 from stowage.formats.vendors import ascend, cambricon
@@ -15,10 +15,11 @@ from stowage.formats.vendors.amd import Amd
 from stowage.formats.vendors.base import ASSIGNED_NODE, Handover, Inventory, Started, Vendor, Wants, given
 from stowage.formats.vendors.hygon import Hygon
 from stowage.formats.vendors.kai import Kai
-from stowage.formats.vendors.koordinator import Koordinator
+from stowage.formats.vendors.koordinator import Koordinator, KoordinatorNpu
 from stowage.formats.vendors.volcano import Volcano
 from stowage.model.node import Node, Resources
 from stowage.model.pod import Placement
+from stowage.model.selectors import Labels
 
 LOCKS = (hami.LOCK, cambricon.LOCK)
 # One of these goes on a pod before a Binding that names devices is sent.
@@ -36,6 +37,7 @@ class Vendors:
             Hygon(devices.hygon),
             Kai(),
             self.koordinator,
+            KoordinatorNpu(),
             Volcano(),
         )
         self.all = (self.nvidia, *self._others)
@@ -44,10 +46,15 @@ class Vendors:
         self.per_card = frozenset(name for vendor in self.all for name in vendor.per_card)
         self.wish_keys = frozenset(key for vendor in self.all for key in (*vendor.marks, *vendor.wish_keys))
         self.written_keys = tuple(dict.fromkeys(key for vendor in self.all for key in vendor.written_keys))
+        self._by_record = {vendor.allocated: vendor for vendor in self.all if vendor.allocated}
         self._signs = frozenset(sign for vendor in self._others for sign in vendor.signs)
 
     def named(self, name: str) -> Vendor | None:
         return self._named.get(name.lower())
+
+    def recorded_in(self, annotations: Labels) -> Sequence[Vendor]:
+        """The vendors whose cards a pod's annotations list."""
+        return [self._by_record[key] for key in annotations if key in self._by_record]
 
     def wants(self, containers: Started, metadata: wire.Metadata) -> tuple[tuple[Vendor, ...], Wants]:
         """The vendors whose cards a pod asks for, and what it asks. More than one is a problem."""
@@ -58,6 +65,8 @@ class Vendors:
             if not (named.isdisjoint(vendor.resources) and metadata.annotations.keys().isdisjoint(vendor.marks))
             and (wants := vendor.wants(containers, metadata)).requests
         }
+        if any(vendor.also_koordinators for vendor in found):
+            found.pop(self.koordinator, None)
         if len(found) < 2:
             return tuple(found), next(iter(found.values()), Wants())
         problem = f"it asks for {' and '.join(vendor.name for vendor in found)} cards; ask for one vendor's"
@@ -90,9 +99,11 @@ class Vendors:
         vendor = self.named(cards[placement.grants[0].device].vendor) if placement.grants else None
         if vendor:
             steps = vendor.handover(placement, cards, containers, now)
-        if placement.pinning is None or vendor is self.koordinator:
+        # Koordinator's scheduler must find these cards taken, if it is ever brought back.
+        shared = bool(vendor and vendor.also_koordinators) and device.VENDOR_LABEL in node.labels
+        if isinstance(vendor, Koordinator) or not (placement.pinning or shared):
             return steps
-        more = allocation.handover(placement, {})
+        more = allocation.handover(placement, cards if shared else {}, now)
         return replace(steps, annotations={**steps.annotations, **more.annotations}) if steps else more
 
 

@@ -16,7 +16,9 @@ TOPOLOGIES = "/apis/topology.node.k8s.io/v1alpha1/noderesourcetopologies"
 GPU, CORE, MEMORY, RATIO, SHARED, RDMA = (
     f"koordinator.sh/{name}" for name in ("gpu", "gpu-core", "gpu-memory", "gpu-memory-ratio", "gpu.shared", "rdma")
 )
+NPU_CORE = "huawei.com/npu-core"
 
+_MINORS, _BOUND_AT = "scheduling.koordinator.sh/gpu-minors", "scheduling.koordinator.sh/bind-timestamp"
 _ALLOCATED = "scheduling.koordinator.sh/device-allocated"
 _STATUS = "scheduling.koordinator.sh/resource-status"
 _JOINT = "scheduling.koordinator.sh/device-joint-allocate"
@@ -71,13 +73,23 @@ def _devices(pod: Pod, node: Node, device: Any) -> Iterator[tuple[str, int, int]
     both = asked[GPU] + ALL * asked[hami.GPU] * hands_out_cards(node)
     due = {CORE: asked[CORE] + both, RATIO: asked[RATIO] + both} if not asked[MEMORY] else {CORE: asked[CORE]}
     if any(totals[name] != amount for name, amount in due.items()) or any(
-        totals[it] < asked[it] for it in (MEMORY, RDMA)
+        totals[it] < asked[it] for it in (MEMORY, RDMA, NPU_CORE)
     ):
         raise AllocationError(f"it is given {dict(totals)}, which is not what it asks for")
+    if "gpu" in given:
+        _check_notes(annotations, [entry["minor"] for entry in given["gpu"]], for_huawei=bool(asked[NPU_CORE]))
     if "SamePCIe" in annotations.get(_JOINT, "") and "gpu" in given:
         switches = [{healthy[type_, it["minor"]]["topology"]["pcieID"] for it in given[type_]} for type_ in given]
         if any(each != switches[0] for each in switches):
             raise AllocationError(f"its devices are on different switches: {switches}")
+
+
+def _check_notes(annotations: Mapping[str, str], minors: Iterable[int], *, for_huawei: bool) -> None:
+    """A device plugin is told the cards as a list, and finds its pod by a time in nanoseconds."""
+    listed = ",".join(map(str, minors))
+    for cards, time in [(_MINORS, _BOUND_AT), *[(NPU_CORE, "predicate-time")] * for_huawei]:
+        if annotations[cards] != listed or int(annotations[time]) < 10**10:
+            raise AllocationError(f"its {cards} is not {listed}, or its {time} is not in nanoseconds")
 
 
 def _cpus(pod: Pod, topology: Any) -> Iterator[tuple[str, int, int]]:
