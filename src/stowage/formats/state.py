@@ -5,6 +5,7 @@ from msgspec.structs import astuple
 
 from stowage.formats.config import GpusConfig, TemplateConfig
 from stowage.formats.objects.wire import Named, Strings, Wire
+from stowage.formats.stored_topology import StoredTopology, restored, stored
 from stowage.model.errors import ClusterError
 from stowage.model.group import Promise
 from stowage.model.node import Cut
@@ -58,6 +59,7 @@ class Sample(Wire, frozen=True, omit_defaults=True):
     mode: str | None = None
     # The name, MiB, cores, slots and needed slots of each piece that can be cut from a card.
     cuts: tuple[tuple[str, int, int, int, int], ...] = ()
+    topology: StoredTopology | None = None
 
 
 class GroupState(Wire, frozen=True, omit_defaults=True):
@@ -105,6 +107,7 @@ def sample_of(template: TemplateConfig) -> Sample:
         gpus.cores,
         gpus.mode,
         tuple(map(astuple, gpus.cuts or ())),
+        template.topology and stored(template.topology),
     )
 
 
@@ -112,9 +115,9 @@ def _template(sample: Sample) -> TemplateConfig:
     sizes = sample.cards, sample.model, sample.memory_mib, sample.shares
     cuts = tuple(Cut(*each) for each in sample.cuts) or None
     gpus = GpusConfig(*sizes, sample.vendor, sample.cores, sample.mode, cuts) if sample.cards else None
-    return TemplateConfig(
-        sample.allocatable, gpus, sample.labels, tuple(Taint(*astuple(each)) for each in sample.taints)
-    )
+    taints = tuple(Taint(*astuple(each)) for each in sample.taints)
+    topology = restored(sample.topology) if sample.topology else None
+    return TemplateConfig(sample.allocatable, gpus, sample.labels, taints, topology)
 
 
 def read_state(source: ConfigMap) -> State:
