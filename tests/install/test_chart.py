@@ -109,6 +109,32 @@ async def test_values_reach_the_account_the_pod_and_the_flags(helm):
     assert [port["name"] for port in objects["Service/stowage"]["spec"]["ports"]] == ["http", "ui"]
 
 
+async def test_the_dashboard_and_alerts_are_shipped_as_they_are(helm):
+    wanted = {"serviceMonitor": True, "alerts": True, "dashboard": True, "hamiMetrics": "none", "labels": {"a": "b"}}
+
+    objects = await helm.render(monitoring=wanted)
+
+    monitor = objects["ServiceMonitor/stowage"]
+    assert objects["PrometheusRule/stowage"]["spec"] == yaml.safe_load((CHART / "monitoring/alerts.yaml").read_text())
+    assert (
+        objects["ConfigMap/stowage-dashboard"]["data"]["stowage.json"]
+        == (CHART / "monitoring/dashboard.json").read_text()
+    )
+    assert (
+        monitor["spec"]["selector"]["matchLabels"].items() <= objects["Service/stowage"]["metadata"]["labels"].items()
+    )
+    assert (monitor["metadata"]["labels"]["a"], monitor["spec"]["endpoints"][0]["params"]) == ("b", {"hami": ["none"]})
+
+
+async def test_components_bring_their_definitions_unless_the_cluster_has_them(helm):
+    objects = await helm.render(
+        "--api-versions=slo.koordinator.sh/v1alpha1/NodeMetric", components=["capacity", "colocation"]
+    )
+
+    defined = {each["spec"]["names"]["kind"] for each in objects.values() if each["kind"] == "CustomResourceDefinition"}
+    assert defined == {"CapacityReport", "ClusterColocationProfile"}
+
+
 MISTAKES = {
     "no image": ({"image": {}}, "Set image.repository"),
     "a misspelt key": ({"replica": 3}, "replica"),

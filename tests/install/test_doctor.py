@@ -163,7 +163,9 @@ FINDINGS = {  # What is wrong, and how the one finding starts and what else it s
 def test_a_healthy_cluster_has_nothing_amiss(amiss):
     harmless = [a_registration("stowage", "pods.stowage.dev", "Fail"), a_registration("h", "vgpu.hami.io", "Ignore")]
 
-    assert amiss() == []
+    npus = a_group(template={"gpus": {"vendor": "Ascend910B4", "count": 8}, "taints": TAINTS})
+
+    assert amiss() == amiss(node=False, plugins=[], group=npus) == []
     assert amiss(registrations=harmless, components=("webhook",), autoscaler_statuses=[a_status("t4-large")]) == []
 
 

@@ -88,6 +88,13 @@ def test_a_pool_that_it_has_described_can_grow_from_zero(cli, plan):
     assert stowage.load("nodes.json", config="stowage.yaml").nodes[0].group == "t4"
 
 
+def test_another_vendors_cards_are_named_as_theirs(cli):
+    config, _, _ = init(cli, a_node("a", group="mi300", **{"amd.com/gpu": 8}))
+
+    gpus = config.node_groups[0].template.gpus
+    assert (gpus.vendor, gpus.count, gpus.shares) == ("AMD", 8, 1)
+
+
 def test_what_hami_was_told_is_carried_over(cli):
     data = {"device-config.yaml": "nvidia: {resourceCountName: example.com/gpu, defaultGPUNum: 1, overwriteEnv: true}"}
 

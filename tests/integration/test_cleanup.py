@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 import pytest
 
 from stowage.controllers.cleanup import Lock, Stranded, clean_up
+from stowage.controllers.colocation.admission import ColocationAdmission
 from stowage.controllers.webhook import WebhookOptions
 from stowage.controllers.webhook.keyring import shared_keyring
 from stowage.controllers.webhook.registration import CONFIGURATIONS, register
@@ -73,12 +74,15 @@ async def run(kubeconfig: Path, *flags: str) -> str:
 
 async def test_it_removes_what_we_left_and_nothing_else(api: Api, kubeconfig: Path) -> None:
     await lock_a_node(api, "gone", THEIR_TAINT, {"key": "stowage.dev/leaving", "effect": "NoSchedule"})
+    lent = {"kubernetes.io/batch-cpu": "900"}
+    await api.patch(f"{NODES}/gone/status", {"status": {"capacity": lent, "allocatable": lent}})
     await lock_for_a_pod(api, "awaited", schedulerName="stowage", nodeName="awaited")
     await lock_for_a_pod(api, "elsewhere", schedulerName="stowage", nodeName="awaited")
     await lock_for_a_pod(api, "foreign", schedulerName="volcano")
     unbound = await lock_for_a_pod(api, "unbound", schedulerName="stowage")
     keyring = await shared_keyring(api, "kube-system", "stowage.kube-system.svc", now=1e9)
-    await register(api, WebhookOptions("kube-system", "127.0.0.1", 0), keyring.bundle)
+    reviewers = ColocationAdmission(api, "kube-system").reviewers
+    await register(api, WebhookOptions("kube-system", "127.0.0.1", 0), reviewers, keyring.bundle)
     before = await items(api, NODES, PODS, SECRETS, CONFIGURATIONS)
 
     rehearsed = json.loads(await run(kubeconfig, "--dry-run", "-o", "json"))
@@ -90,8 +94,13 @@ async def test_it_removes_what_we_left_and_nothing_else(api: Api, kubeconfig: Pa
         "apiVersion": "stowage.dev/v1alpha1",
         "kind": "Cleanup",
         "dryRun": False,
-        "deleted": ["MutatingWebhookConfiguration stowage", "Secret kube-system/stowage-webhook"],
+        "deleted": [
+            "ValidatingWebhookConfiguration stowage",
+            "MutatingWebhookConfiguration stowage",
+            "Secret kube-system/stowage-webhook",
+        ],
         "untainted": ["gone"],
+        "withdrawn": ["gone"],
         "locksCleared": [{"node": name, "pod": f"default/{name}"} for name in ("elsewhere", "gone", "unbound")],
         "locksKept": [{"node": name, "pod": f"default/{name}"} for name in ("awaited", "foreign")],
         "stranded": [{"pod": "default/unbound", "scheduler": "stowage"}],

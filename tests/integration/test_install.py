@@ -74,16 +74,17 @@ async def amiss(kubeconfig, **env):
 async def start_replicas(sandbox):
     """Do the default scheduler's part, and return one of the pods."""
 
-    async def both():
-        pods = await by_name(sandbox, OUR_PODS)
-        return len(pods) == 2 and pods
+    async def both_ready():
+        pods = [
+            pod for pod in (await by_name(sandbox, OUR_PODS)).values() if "deletionTimestamp" not in pod["metadata"]
+        ]
+        for name in (pod["metadata"]["name"] for pod in pods if "nodeName" not in pod["spec"]):
+            binding = {"metadata": {"name": name}, "target": {"name": "system"}}
+            await sandbox.api.create(f"{OUR_PODS}/{name}/binding", binding)
+        assert [pod["status"]["phase"] for pod in pods] == ["Running"] * 2
+        return pods[0]
 
-    pods = await eventually(both)
-    for name in pods:
-        await sandbox.api.create(
-            f"{OUR_PODS}/{name}/binding", {"metadata": {"name": name}, "target": {"name": "system"}}
-        )
-    return pods.popitem()[1]
+    return await eventually(both_ready)
 
 
 async def test_an_installation_on_aks_from_start_to_end(start_sandbox, start_stowage, folder):
@@ -122,9 +123,9 @@ async def test_an_installation_on_aks_from_start_to_end(start_sandbox, start_sto
         # The pod's own flags, file and token. Only its addresses differ.
         account = await kubeconfig_of(sandbox, "stowage", "stowage", folder)
         mounted = (await read(sandbox, "/api/v1/namespaces/stowage/configmaps/stowage-config"))["data"]["stowage.yaml"]
-        proxy.ports["webhook"], page = free_ports(2)
+        (proxy.ports["webhook"],) = free_ports(1)
         flags = [flag for flag in container["args"][1:] if "listen=" not in flag and "--config=" not in flag]
-        flags += [f"--webhook-listen={LOOPBACK}:{proxy.ports['webhook']}", f"--ui-listen={LOOPBACK}:{page}"]
+        flags += [f"--webhook-listen={LOOPBACK}:{proxy.ports['webhook']}"]
         run = await start_stowage(account, mounted, *flags, elect=True, **aks.environment)
 
         async def routes():

@@ -22,7 +22,7 @@ def cleanup(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be removed, and remove nothing.")] = False,
     output: Output = Format.TABLE,
 ) -> None:
-    """Remove a stopped Stowage's taints, locks and webhook, and list the pods left without a scheduler."""
+    """Remove a stopped Stowage's taints, locks, lent resources and webhook, and list the pods that it strands."""
     import asyncio
     import logging
 
@@ -52,9 +52,11 @@ def _describe(report: "Cleanup") -> "Text":
     deleted, untainted, cleared = (
         ("would delete", "would untaint", "would clear") if report.dry_run else ("deleted", "untainted", "cleared")
     )
+    withdrew = "would withdraw" if report.dry_run else "withdrew"
     changes = [
         *(f"{deleted} {name}" for name in report.deleted),
         *(f"{untainted} node {name}" for name in report.untainted),
+        *(f"{withdrew} what node {name} lends" for name in report.withdrawn),
         *(f"{cleared} the lock on node {lock.node}" for lock in report.locks_cleared),
     ]
     remarks = [

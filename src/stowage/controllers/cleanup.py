@@ -3,14 +3,16 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Collection
 
+from stowage.controllers.colocation.overcommit import lend
 from stowage.controllers.locks import clear_if_abandoned
 from stowage.controllers.taints import set_leaving
 from stowage.controllers.takeover import Rival
 from stowage.controllers.webhook import keyring, registration
 from stowage.formats import hami
 from stowage.formats.autoscaling import LEAVING
+from stowage.formats.koordinator.classes import LENT_RESOURCES
 from stowage.formats.objects import wire
-from stowage.formats.objects.nodes import NodeLock, read_lock
+from stowage.formats.objects.nodes import NodeLock, held_locks, read_lock
 from stowage.formats.objects.pods import PodRecord
 from stowage.kube import paths
 from stowage.kube.api import MERGE_PATCH, Api, ApiError, Query
@@ -37,6 +39,8 @@ class Cleanup(wire.Wire, frozen=True, kw_only=True):
     dry_run: bool
     deleted: list[str] = []
     untainted: list[str] = []
+    # Nodes that lend no more.
+    withdrawn: list[str] = []
     locks_cleared: list[Lock] = []
     # Their pods may yet be served.
     locks_kept: list[Lock] = []
@@ -96,13 +100,16 @@ async def _clean_up(
         if await _delete(api, path):
             report.deleted.append(name)
     for node in [node async for node in _each(api, paths.NODES, wire.Node)]:
-        name, lock = node.metadata.name, read_lock(node)
-        if lock.value is not None:
-            cleared = await _clear(api, name, lock, is_ours)
-            (report.locks_cleared if cleared else report.locks_kept).append(Lock(name, hami.lock_owner(lock.value)))
+        name = node.metadata.name
+        for lock in held_locks(node):
+            outcome = report.locks_cleared if await _clear(api, name, lock, is_ours) else report.locks_kept
+            outcome.append(Lock(name, hami.lock_owner(lock.value or "")))
         if any(taint.key == LEAVING.key for taint in node.spec.taints):
             await set_leaving(api, name, leaving=False)
             report.untainted.append(name)
+        if not LENT_RESOURCES.isdisjoint(node.status.capacity | node.status.allocatable):
+            await lend(api, name, {})
+            report.withdrawn.append(name)
     async for pod in _each(api, paths.PODS, wire.Pod, _UNBOUND):
         if is_orphaned(pod.spec.scheduler_name) and not pod.metadata.deletion_timestamp:
             report.stranded.append(Stranded(pod.metadata.key, pod.spec.scheduler_name))
@@ -113,7 +120,7 @@ async def _clear(api: Api, node: str, lock: NodeLock, is_ours: Callable[[PodReco
     """Any change to a node, even a heartbeat, defeats the swap. So try again for as long as the lock is the same."""
     while not await clear_if_abandoned(api, node, lock, is_ours):
         try:
-            latest = read_lock(wire.decode(await api.get(paths.node(node)), wire.Node))
+            latest = read_lock(wire.decode(await api.get(paths.node(node)), wire.Node), lock.key)
         except ApiError as error:
             if error.gone:
                 return True

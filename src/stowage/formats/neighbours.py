@@ -9,9 +9,11 @@ from msgspec.structs import asdict
 
 from stowage.formats.config import HamiConfig, parse_device_config
 from stowage.formats.config.entry import Entry
+from stowage.formats.nvidia import VENDOR
 from stowage.formats.objects.wire import Named, Wire
 from stowage.formats.state import ConfigMap
 from stowage.model.errors import InputError
+from stowage.model.node import Node
 
 # The versions of HAMi whose annotations we know.
 OLDEST_HAMI, NEWEST_HAMI = (2, 4), (2, 10)
@@ -68,6 +70,11 @@ class DaemonSet(Named, frozen=True):
             if found := _VERSION.match(text):
                 return int(found[1]), int(found[2])
         return None
+
+
+def needs_hami_plugin(node: Node) -> bool:
+    """Other vendors' cards have plugins of their own."""
+    return any(card.shared and card.vendor.startswith(VENDOR) for card in node.devices)
 
 
 def lease_of(scheduler: str) -> str:

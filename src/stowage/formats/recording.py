@@ -4,13 +4,14 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime
 from itertools import chain, islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO
 
 import msgspec
 from msgspec.structs import asdict, astuple, replace
 
 from stowage.formats import state
-from stowage.formats.config import Config, parse_config, parse_device_config
+from stowage.formats.config import Config, parse_config
 from stowage.formats.config.entry import MAX_FILE_SIZE, Entry
 from stowage.formats.objects import wire
 from stowage.formats.objects.wire import Strings, Wire
@@ -86,12 +87,14 @@ class Header(_Versioned, frozen=True):
         return builder, pools, wire.seconds(self.taken_at) or None
 
     def _config(self) -> Config:
-        config = parse_config(msgspec.json.encode(self.config).decode(), "the snapshot's configuration")
+        source = "the snapshot's configuration"
         if not self.device_config:
-            return config
-        written = {key.lower() for key, value in (self.config.get("hami") or {}).items() if value is not None}
-        own = {name: value for name, value in asdict(config.hami).items() if name.replace("_", "") in written}
-        return replace(config, hami=replace(parse_device_config(self.device_config, "the snapshot"), **own))
+            return parse_config(msgspec.json.encode(self.config).decode(), source)
+        with TemporaryDirectory() as folder:
+            (file := Path(folder, "device-config.yaml")).write_text(self.device_config, encoding="utf-8")
+            own = hami if isinstance(hami := self.config.get("hami"), dict) else {}
+            config = {**self.config, "hami": {**own, "deviceConfigFile": str(file)}}
+            return parse_config(msgspec.json.encode(config).decode(), source)
 
 
 def find_header(objects: Iterator[SavedObject]) -> tuple[Header, Iterator[SavedObject]]:

@@ -11,10 +11,13 @@ from msgspec.structs import asdict
 
 from stowage.formats import autoscaling, hami, templates
 from stowage.formats.catalogue import INSTANCE_TYPE_LABEL, find_instance_type
-from stowage.formats.config import Config, parse_config
+from stowage.formats.config import Config, GpusConfig, parse_config
+from stowage.formats.config.device_readers import read_gpus
+from stowage.formats.config.entry import Entry
 from stowage.formats.objects import wire
 from stowage.formats.objects.nodes import read_node
 from stowage.formats.text import MIB
+from stowage.model.errors import InputError
 from stowage.model.node import CPU, MEMORY, PODS, Node
 
 UNKNOWN = "FILL-IN"
@@ -148,12 +151,9 @@ def _template(members: Sequence[Node], pool: _Pool, config: Config) -> dict[str,
         return {}
     learned = templates.learn(members, None, config.hami)
     has = learned.allocatable
-    gpus = learned.gpus
-    assert gpus
-    cards = {"count": gpus.count, "model": gpus.model, "memoryMiB": gpus.memory_mib, "shares": gpus.shares}
     template = {
         "allocatable": {name: spell_amount(name, has[name]) for name in (CPU, MEMORY, PODS) if has.get(name)},
-        "gpus": {key: value for key, value in cards.items() if value},
+        "gpus": _cards(learned.gpus) if learned.gpus else {},
         # Those with a domain are set by the cloud or by an operator, and change with its versions.
         "labels": {
             key: value
@@ -163,6 +163,18 @@ def _template(members: Sequence[Node], pool: _Pool, config: Config) -> dict[str,
         "taints": [{key: value for key, value in asdict(taint).items() if value} for taint in learned.taints],
     }
     return {key: value for key, value in template.items() if value}
+
+
+def _cards(gpus: GpusConfig) -> dict[str, object]:
+    """Nothing for cards that are cut, or that only another scheduler shares. Those are learned from the nodes."""
+    if gpus.cuts:
+        return {}
+    cards = {"memoryMiB" if key == "memory_mib" else key: value for key, value in asdict(gpus).items() if value}
+    try:
+        read_gpus(Entry.root(_flow(cards), "the cards", if_empty=""))
+    except InputError:
+        return {}
+    return cards
 
 
 def spell_amount(resource: str, amount: int) -> str | int:

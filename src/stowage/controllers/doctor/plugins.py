@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from stowage.controllers.doctor.facts import Facts
 from stowage.controllers.doctor.findings import Verdict, ok, problem, warning
 from stowage.formats.autoscaling import lasting_taints
-from stowage.formats.neighbours import NEWEST_HAMI, OLDEST_HAMI, DaemonSet, hami_differences
+from stowage.formats.neighbours import NEWEST_HAMI, OLDEST_HAMI, DaemonSet, hami_differences, needs_hami_plugin
 from stowage.model.node import Node, NodeState
 from stowage.model.pod import Pod
 from stowage.model.selectors import matches, tolerated
@@ -15,8 +15,9 @@ from stowage.report.text import counted, some
 
 def check_plugins(facts: Facts) -> Iterator[Verdict]:
     nodes = facts.snapshot.nodes
-    sharing = [node for node in nodes if _shares(node)]
-    templates = [each.template for each in facts.snapshot.fleet.groups if each.template and _shares(each.template)]
+    sharing = [node for node in nodes if needs_hami_plugin(node)]
+    groups = facts.snapshot.fleet.groups
+    templates = [each.template for each in groups if each.template and needs_hami_plugin(each.template)]
     plugins = [each for each in facts.daemon_sets if each.is_hami_plugin]
     daemons = _pods_of(plugins, facts)
 
@@ -52,12 +53,9 @@ def check_plugins(facts: Facts) -> Iterator[Verdict]:
             f"put this in the configuration: hami: {json.dumps(differences)}",
         )
     version = next((f" {_spelled(each.version)}" for each in plugins if each.version), "")
-    whole = sum(bool(node.devices) for node in nodes) - len(sharing)
-    yield ok(
-        f"HAMi{version} is installed, with shared cards on {counted(len(sharing), 'node')} and whole ones on {whole}."
-        if plugins
-        else f"cards are shared on {counted(len(sharing), 'node')}, and whole on {whole}. HAMi's chart is absent."
-    )
+    installed = f"HAMi{version} is installed" if plugins else "HAMi's chart is not installed"
+    equipped = counted(sum(bool(node.devices) for node in nodes), "node")
+    yield ok(f"{installed}. There are cards on {equipped}, and it shares those of {len(sharing)}.")
 
 
 def _check_version(plugin: DaemonSet) -> Iterator[Verdict]:
@@ -71,10 +69,6 @@ def _check_version(plugin: DaemonSet) -> Iterator[Verdict]:
             f"{name} is HAMi {_spelled(plugin.version)}, and this Stowage knows {known}.",
             "upgrade Stowage, or check that a pod with a share starts.",
         )
-
-
-def _shares(node: Node) -> bool:
-    return any(card.shared for card in node.devices)
 
 
 def _pods_of(daemon_sets: Iterable[DaemonSet], facts: Facts) -> list[Pod]:
