@@ -1,13 +1,19 @@
 """What profiles do to a pod, and which pods are then refused."""
 
 import json
+from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
+from msgspec.structs import replace
 
+from stowage.controllers.colocation.profiles import ProfileController
+from stowage.formats.config import HamiConfig
 from stowage.formats.koordinator.profile import CONSIDERED, PriorityClass, edit_new, edit_pending, read_profile
 from stowage.formats.koordinator.validation import objections, read_rules
 from stowage.formats.objects import wire
 from stowage.formats.objects.patching import strategic_merge
+from stowage.formats.objects.pods import PodReader
 from tests.agent.machine import BATCH_CPU, BATCH_MEMORY, QOS, a_batch_pod
 from tests.builders import a_container, a_pod
 
@@ -81,6 +87,22 @@ def test_a_suffix_is_added_once_however_often_the_pod_is_seen():
     assert once["metadata"]["labels"] == {"app": "x-a-a-b"}
     assert edit_pending(once, profiles) == edit_pending(edited(pod, *profiles), profiles) == once
     assert edited(once, *profiles)["metadata"]["labels"] == {"app": "x-a-a-b"}
+
+
+async def test_a_pending_reservation_is_not_taken_for_a_pod():
+    source = a_pod("job")
+    source["metadata"]["uid"] = "1"
+    record = PodReader(HamiConfig()).read(wire.decode(json.dumps(source).encode(), wire.Pod))
+    stand_in = replace(record.pod, name="held", uid="2", terms=replace(record.pod.terms, stands_for="held"))
+    api = AsyncMock(**{"get.return_value": json.dumps(source).encode()})
+    mirror = SimpleNamespace(pending={"1": record, "2": SimpleNamespace(pod=stand_in)})
+    controller = ProfileController(api, mirror, dry_run=False)
+    metadata = {"name": "all", "labels": {"config.koordinator.sh/controller-managed": "true"}}
+    controller._profiles._put(json.dumps({"metadata": metadata, "spec": {"selector": {}}}).encode())
+
+    await controller._sweep()
+
+    assert [call.args[0].rpartition("/")[2] for call in api.method_calls] == ["job", "job"]
 
 
 def test_a_pending_pod_keeps_what_can_no_longer_change():
