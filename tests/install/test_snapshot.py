@@ -84,6 +84,19 @@ def test_it_carries_hamis_own_file_with_what_is_written_over_it(cli):
     assert (device.memory_mib, device.core_percent) == (2000, 0)
 
 
+def test_a_quota_keeps_the_scope_and_use_that_capacity_counts_by(cli):
+    def a_quota(name, pods, **more):
+        spec, status = {"hard": {"pods": pods}, **more}, {"used": {"pods": "2"}}
+        return {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": name}, "spec": spec, "status": status}
+
+    objects = listed(a_node("n"), a_quota("all", "5"), a_quota("idlers", "0", scopes=["BestEffort"]))
+    Path("saved.json").write_text(cli("snapshot", "-f", "all.json", all_json=objects)[1])
+
+    original, saved = (stowage.capacity(stowage.load(name), "cpu=1") for name in ("all.json", "saved.json"))
+    assert saved.fits == original.fits
+    assert saved.fits[0].admissible == 3
+
+
 FORMAT_1 = {
     "apiVersion": "stowage.dev/v1alpha1",
     "kind": "Snapshot",

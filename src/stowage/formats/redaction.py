@@ -11,6 +11,7 @@ from stowage.formats import provisioning, queues, usage
 from stowage.formats.objects import wire
 from stowage.formats.objects.background import KINDS, Kind
 from stowage.formats.objects.workloads import WHAT_IF_KINDS, Workload
+from stowage.formats.queues import resource_quota
 
 # Annotations are free text, and some hold a whole manifest. So only those of schedulers and device plugins stay.
 _DOMAINS = (
@@ -63,6 +64,8 @@ def _readers() -> Iterator[tuple[str, Reader]]:
         yield name.partition(".")[0], Reader(_version_of(known), known.type)
     for (api_version, kind), type_ in usage.TYPES.items():
         yield kind, Reader(api_version, type_)
+    # In place of the scheduler's reader. Without its scopes and status, `capacity` would take it for another quota.
+    yield resource_quota.KIND, Reader("v1", resource_quota.ResourceQuota)
 
 
 # By group and kind.

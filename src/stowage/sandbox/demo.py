@@ -77,6 +77,7 @@ async def _play_live(folder: Path, console: Console) -> None:
             "config": folder / "stowage.yaml",
             "kubeconfig": sandbox.kubeconfig,
             "listen": f"{LOOPBACK}:{free_ports(1)[0]}",
+            "ui-listen": "",
         }
         stowage = Daemon(Path(sys.executable), flags, folder, os.environ, ("-m", "stowage", "run"))
         stowage.start()

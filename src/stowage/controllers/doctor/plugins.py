@@ -10,7 +10,7 @@ from stowage.formats.neighbours import NEWEST_HAMI, OLDEST_HAMI, DaemonSet, hami
 from stowage.model.node import Node, NodeState
 from stowage.model.pod import Pod
 from stowage.model.selectors import matches, tolerated
-from stowage.report.text import counted, some
+from stowage.report.text import some
 
 
 def check_plugins(facts: Facts) -> Iterator[Verdict]:
@@ -54,8 +54,8 @@ def check_plugins(facts: Facts) -> Iterator[Verdict]:
         )
     version = next((f" {_spelled(each.version)}" for each in plugins if each.version), "")
     installed = f"HAMi{version} is installed" if plugins else "HAMi's chart is not installed"
-    equipped = counted(sum(bool(node.devices) for node in nodes), "node")
-    yield ok(f"{installed}. There are cards on {equipped}, and it shares those of {len(sharing)}.")
+    equipped = sum(bool(node.devices) for node in nodes)
+    yield ok(f"{installed}. Nodes with cards: {equipped}. Nodes that share them through HAMi: {len(sharing)}.")
 
 
 def _check_version(plugin: DaemonSet) -> Iterator[Verdict]:
