@@ -293,3 +293,11 @@ def test_a_template_knows_that_its_cards_are_amds(load):
     (card,) = Koordinator().template("g", templates.learn([real], None, HamiConfig()).gpus)
 
     assert card.whole_as == real.devices[0].whole_as == "AMD"
+
+
+def test_a_card_that_koordinator_gave_out_stays_taken_once_hami_has_registered_it(story):
+    node = a_node("n", a_card("gpu-0", 16384), a_card("gpu-1", 16384))
+    cluster = story(node, a_device_object("n", *gpus(2)), holding("old", 0))
+
+    assert cluster.bind(a_share("p", 9000))["hami.io/vgpu-devices-allocated"].startswith("gpu-1,")
+    assert "CardInsufficientMemory" in cluster.bind(a_share("q", 9000))

@@ -2,9 +2,23 @@
 
 import json
 
+from stowage.formats import state, templates
+from stowage.formats.config import HamiConfig
 from tests.builders import a_card, a_config, a_node, on
-from tests.devices.hardware import ALLOCATED, STATUS, K, N, a_koordinator_node, a_topology, gpus, koord, pinned, wanting
-from tests.devices.test_koordinator import holding, minors
+from tests.devices.hardware import (
+    ALLOCATED,
+    STATUS,
+    K,
+    N,
+    a_koordinator_node,
+    a_topology,
+    gpus,
+    koord,
+    nics,
+    pinned,
+    wanting,
+)
+from tests.devices.test_koordinator import HOPPER, SAME_SWITCH, holding, minors
 from tests.rules.objects import with_metadata
 from tests.rules.tables import table
 
@@ -194,6 +208,20 @@ def test_a_group_learns_its_topology_from_its_nodes(plan):
 
     result = plan(node, topology, *pods, config=a_config({"name": "g", "max": 9}))
 
+    assert ([each.count for each in result.scale_up], result.pending) == ([2], [])
+
+
+def test_a_group_at_zero_remembers_its_topology(load, plan):
+    functions = [{"labels": {"type": "fast"}, "vfs": [{"busID": "0000:1f:00.2", "minor": 2}]}]
+    real = a_koordinator_node(*gpus(), *nics(1, 3, vfGroups=functions, id=""), labels=HOPPER)
+    learned = templates.learn(load(*real, a_topology(policy="Restricted")).nodes, None, HamiConfig())
+    stored = state.state_data(state.State(groups={"g": state.GroupState(sample=state.sample_of(learned))}))
+    memory = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": state.NAME}, "data": stored}
+    pods = [pinned(name, SAME_SWITCH, cpu=4, gpu=2, rdma=100) for name in "abc"]
+
+    result = plan(memory, *pods, config=a_config({"name": "g", "max": 9}))
+
+    assert state.read_state(state.ConfigMap(data=stored)).learned()["g"].topology == learned.topology
     assert ([each.count for each in result.scale_up], result.pending) == ([2], [])
 
 

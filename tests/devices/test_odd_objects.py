@@ -26,6 +26,11 @@ _WISHES = SAME_SWITCH | {
 _PARTITIONS = {f"{S}gpu-partitions": '{"2":[{"minors":[0,1],"ringBusBandwidth":"2Gi","allocationScore":1}]}'}
 _INSTANCE = '[{"containerIndex":0,"deviceIndex":0,"gpuUUID":"A","profile":"1g.5gb","placement":{"start":6,"size":1}}]'
 
+
+def holder(pod, stem, device_list):
+    return on("n", with_metadata(pod, name="old", annotations={f"hami.io/{stem}-devices-allocated": device_list}))
+
+
 CLUSTERS = [
     [
         a_node("n", hardware.an_a100("A", migProfiles=A100_PROFILES[2:])),
@@ -33,7 +38,19 @@ CLUSTERS = [
         a_share("q", 4000),
     ],
     [hardware.an_ascend_node(npus=2), hardware.npus("q", count=2)],
-    [hardware.an_amd_node(), hardware.a_hygon_node() | {"metadata": {"name": "m"}}, hardware.amd("q", gpu=1)],
+    [
+        hardware.an_ascend_node(),
+        holder(hardware.npus(), "Ascend910B4", "npu-0,NPU,8192,0:;"),
+        hardware.npus("q", 1, 99),
+    ],
+    [hardware.an_amd_node(), holder(hardware.amd(gpu=1), "amd", "amd-0,AMD,100,30:;"), hardware.amd("q", gpu=1)],
+    [hardware.a_hygon_node(), holder(hardware.dcus(num=1), "dcu", "DCU-0,DCU,100,30:;"), hardware.dcus("q", num=1)],
+    [
+        hardware.a_cambricon_node(),
+        holder(hardware.mlus(), "cambricon-mlu", "n-cambricon-mlu-0,MLU,256,10:;"),
+        on("n", with_metadata(hardware.mlus("other"), annotations={"CAMBRICON_DSMLU_PROFILE": "1_10_4"})),
+        hardware.mlus("q", vcore=10),
+    ],
     [*VOLCANO, fraction("q", gpu_memory="100", gpu_fraction_num_devices="2")],
     [
         with_metadata(a_koordinator_node(*gpus(2))[0], annotations={f"{N}reservation": '{"reservedCPUs":"0-1"}'}),

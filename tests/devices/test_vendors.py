@@ -214,6 +214,7 @@ ROUTED = {
     "Hygon": (dcus(num=1), {}),
     "Cambricon": (mlus(vmemory=18), {}),
     "Koordinator": (koord(whole=50), {}),
+    "Koordinator's NPUs": (whole_npus(), {}),
 }
 
 

@@ -5,6 +5,7 @@ import json
 from importlib.resources import files
 
 import stowage
+from stowage.controllers.cleanup import clean_up
 from stowage.controllers.locks import clear_if_abandoned
 from stowage.formats.koordinator.cpus import TOPOLOGIES
 from stowage.formats.koordinator.device import DEVICES
@@ -53,6 +54,9 @@ async def test_each_vendor_scales_from_zero_and_its_plugin_serves_every_pod(star
     lock = read_lock(wire.decode(await sandbox.api.get(f"{NODES}/old"), wire.Node))
     assert await clear_if_abandoned(sandbox.api, "old", lock, is_ours=lambda _: True)
     assert "labels" not in (await by_name(sandbox, PODS))["orphan"]["metadata"]
+    both = dict.fromkeys(("hami.io/mutex.lock", "cambricon.com/dsmlu.lock"), "2026-01-01T00:00:00Z")
+    await sandbox.api.patch(f"{NODES}/old", {"metadata": {"annotations": both}})
+    assert [each.node for each in (await clean_up(sandbox.api, "default", ["stowage"])).locks_cleared] == ["old"] * 2
     await start_stowage(sandbox.kubeconfig, config)
 
     # Each node is filled to the last, so a pod that is given a taken piece is caught.

@@ -170,7 +170,7 @@ class Ledger:
 
 
 def _kind_of(device: Device) -> Device:
-    return msgspec.structs.replace(device, id="", numa=0, links=(), index=0, serial="")
+    return msgspec.structs.replace(device, id="", numa=0, links=(), index=0, serial="", alias="")
 
 
 def _is_intricate(node: Node) -> bool:

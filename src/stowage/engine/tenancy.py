@@ -1,5 +1,7 @@
 """What a placed pod holds of each card on its node."""
 
+from msgspec.structs import replace
+
 from stowage.engine.layout import Records
 from stowage.engine.ledger import CardLoad
 from stowage.model.node import Device
@@ -37,9 +39,14 @@ def loads_of(placement: Placement, devices: tuple[Device, ...], cards: Records) 
     if not devices or not (placement.grants or requests):
         return ()
     if placement.grants:
-        return _peaks(placement.grants, devices)
+        return _peaks(placement.grants, devices) or _peaks(_by_alias(placement.grants, devices), devices)
     by_vendor = ([each for each in requests if each.vendor == vendor] for vendor in {it.vendor: 0 for it in requests})
     return tuple(load for own in by_vendor for load in _unrecorded(own, devices, cards))
+
+
+def _by_alias(grants: tuple[Grant, ...], devices: tuple[Device, ...]) -> tuple[Grant, ...]:
+    ids = {device.alias: device.id for device in devices if device.alias}
+    return tuple(replace(grant, device=ids[grant.device]) for grant in grants if grant.device in ids)
 
 
 def _unrecorded(requests: list[DeviceRequest], devices: tuple[Device, ...], cards: Records) -> tuple[CardLoad, ...]:

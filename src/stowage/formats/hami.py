@@ -96,6 +96,15 @@ def parse_shares(value: str) -> list[list[Share]]:
     return [[_share(piece.split(",")) for piece in row.split(":") if "," in piece] for row in value.split(";")]
 
 
+def listed_shares(value: str) -> list[list[Share]]:
+    """Only the rows that have cards, without the padding of old schedulers. Raises ValueError."""
+    return [
+        shares
+        for row in value.split(";")
+        if row and (shares := [it for piece in row.split(":") if "," in piece and (it := _share(piece.split(","))).id])
+    ]
+
+
 def _share(fields: list[str]) -> Share:
     if len(fields) < 4:
         raise ValueError(f"a device has {len(fields)} fields, not 4")

@@ -42,6 +42,8 @@ class Device(Value, frozen=True):
     # What its plugin calls it, where that is not its id.
     index: int = 0
     serial: str = ""
+    # The id by which pods that another scheduler has bound may hold it.
+    alias: str = ""
     # If it has any, a container gets one of these and not the amounts that it asked for. The preferred come first.
     cuts: tuple[Cut, ...] = ()
     # Its memory is given out in multiples of this.

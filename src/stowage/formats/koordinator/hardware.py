@@ -120,6 +120,9 @@ def _with_devices(record: NodeRecord, topology: Topology, source: device.Device)
         # Another plugin hands out the cards. If it can be told which, it is still worth knowing where they are.
         seats = {each.id: _seat(each) for each in gpus}
         own = tuple(seats.get(card.id, seat) for card, seat in zip(node.devices, topology.seats, strict=False))
+        # Pods that Koordinator has bound there know their cards by minor.
+        aliases = {each.id: card_id(node.name, each.minor) for each in gpus}
+        node = replace(node, devices=tuple(replace(card, alias=aliases.get(card.id, "")) for card in node.devices))
         return replace(record, node=node), replace(topology, seats=own, adapters=adapters)
     labels = {**node.labels, **source.metadata.labels}
     maker, model = labels.get(device.VENDOR_LABEL, ""), labels.get(device.MODEL_LABEL, "")

@@ -29,6 +29,7 @@ from stowage.model.value import Value
 _ASSIGNMENT_SECONDS = 300.0
 # What a pod counts as if the API server accepted it and we cannot read it.
 _WHOLE_NODE = Shape(Demand(((PODS, 1 << 20),)))
+_NO_OWNER = wire.Owner()
 
 
 class PodRecord(Value, frozen=True):
@@ -81,7 +82,7 @@ class PodReader:
                 raise
             shaped = Shaped(_WHOLE_NODE, (), (), f"it cannot be read: {error}")
         pod = with_terms(self._pod(source, shaped), source)
-        vendors = shaped.vendors or self._vendors.recorded_in(annotations)
+        vendors = shaped.vendors or (self._vendors.recorded_in(annotations) if annotations else ())
         grants, warning = self._grants(source, shaped.shape.demand.devices, vendors) if annotations else ((), "")
         pinning, more = _pinning(source) if spec.node_name else (None, "")
         marked_for = "" if spec.node_name else next(filter(None, map(metadata.labels.get, MARKS)), "")
@@ -106,8 +107,7 @@ class PodReader:
 
     def _pod(self, source: wire.Pod, shaped: Shaped) -> Pod:
         metadata, spec = source.metadata, source.spec
-        owners = metadata.owner_references
-        owner = next((each for each in owners if each.controller), owners[0] if owners else wire.Owner())
+        owner = _owner(metadata.owner_references)
         unsupported = shaped.problem or unsupported_feature(source)
         # The API server sets a QoS class on creation, so the pod has passed any webhook that adds defaults.
         if source.status.qos_class and not unsupported:
@@ -123,7 +123,7 @@ class PodReader:
             may_preempt=spec.preemption_policy != "Never",
             created=wire.seconds(metadata.creation_timestamp),
             owner=sys.intern(f"{owner.kind}/{owner.name}") if owner.kind else "",
-            claims=_claims(source),
+            claims=_claims(source) if spec.volumes else (),
             ephemeral_claims=_ephemeral_claims(source) if spec.volumes else (),
             gated=bool(spec.scheduling_gates),
             terminating=metadata.deletion_timestamp is not None,
@@ -150,7 +150,7 @@ class PodReader:
                 grants = self._vendors.koordinator.grants(source, requests)
         except ValueError as error:
             return (), f"pod {source.metadata.key}: {error}, so it is counted on every card."
-        ending = not self._as_hami and any(grant.transient for grant in grants)
+        ending = source.spec.init_containers and not self._as_hami and any(grant.transient for grant in grants)
         if ending and source.status.condition("Initialized").status == "True":
             return tuple(grant for grant in grants if not grant.transient) or grants, ""
         return grants, ""
@@ -161,9 +161,14 @@ def _shared_labels(labels: tuple[tuple[str, str], ...]) -> Labels:
     return {sys.intern(key): sys.intern(value) for key, value in labels}
 
 
+def _owner(owners: Sequence[wire.Owner]) -> wire.Owner:
+    for each in owners:
+        if each.controller:
+            return each
+    return owners[0] if owners else _NO_OWNER
+
+
 def _claims(source: wire.Pod) -> tuple[str, ...]:
-    if not source.spec.volumes:
-        return ()
     named = (each.persistent_volume_claim.claim_name for each in source.spec.volumes if each.persistent_volume_claim)
     return (*(f"{source.metadata.namespace}/{name}" for name in dict.fromkeys(named)), *_ephemeral_claims(source))
 

@@ -44,23 +44,27 @@ class ShapeReader:
     def read(self, source: wire.Pod) -> Shaped:
         """Pods come in few shapes, so the fields that make one are a cheaper key than the shape is to build."""
         metadata, spec = source.metadata, source.spec
-        wishes = [each for each in metadata.annotations.items() if each[0] in self._wish_keys]
-        resized = resized_containers(source)
+        annotations, labels, status = metadata.annotations, metadata.labels, source.status
+        wishes = None if self._wish_keys.isdisjoint(annotations) else self._wishes(annotations)
+        resized = resized_containers(source) if status.container_statuses or status.init_container_statuses else {}
         needs_labels = spec.topology_spread_constraints or spec.affinity != _NO_AFFINITY
         key = msgspec.json.encode(
             (
                 (spec.containers, spec.init_containers, spec.resources, spec.overhead, resized, wishes),
                 (spec.node_selector, spec.affinity, spec.tolerations, spec.topology_spread_constraints),
-                (spec.host_network, spec.os, metadata.labels.get("kubernetes.io/os")),
-                (locality.is_pinned(source), allocation.wants_isolation(metadata.labels)),
+                (spec.host_network, spec.os, labels.get("kubernetes.io/os")),
+                (locality.is_pinned(source), labels.get(allocation.ISOLATION_LABEL)),
                 (metadata.namespace, own_labels(metadata)) if needs_labels else None,
             )
         )
-        if key not in self._shapes:
+        if (shaped := self._shapes.get(key)) is None:
             if len(self._shapes) >= _MOST_SHAPES:
                 self._shapes.clear()
-            self._shapes[key] = self._shape(source, resized)
-        return self._shapes[key]
+            shaped = self._shapes[key] = self._shape(source, resized)
+        return shaped
+
+    def _wishes(self, annotations: wire.Strings) -> wire.Strings:
+        return {key: value for key, value in annotations.items() if key in self._wish_keys}
 
     def _shape(self, source: wire.Pod, resized: dict[str, Counter[str]]) -> Shaped:
         metadata, spec = source.metadata, source.spec
@@ -92,7 +96,10 @@ class ShapeReader:
 
 
 def own_labels(metadata: wire.Metadata) -> tuple[tuple[str, str], ...]:
-    return tuple(label for label in metadata.labels.items() if label[0] not in MARKS)
+    labels = metadata.labels.copy()
+    for mark in MARKS:
+        labels.pop(mark, None)
+    return tuple(labels.items())
 
 
 @lru_cache(maxsize=_MOST_SHAPES)

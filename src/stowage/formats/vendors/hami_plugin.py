@@ -16,6 +16,7 @@ from stowage.model.value import Value
 
 # No card has a million MiB, so an amount this large was meant as bytes.
 _MEANT_AS_BYTES = 1 << 20
+_NOBODY = DeviceRequest("", "")
 
 
 class Filters(Value, frozen=True):
@@ -151,17 +152,16 @@ def grants_of(device_list: str, requests: Sequence[DeviceRequest]) -> tuple[Gran
     A row's position cannot be trusted: some versions of HAMi leave out init containers, and some leave out
     containers without cards. So rows that have cards are matched, in order, to containers that ask for some.
     """
-    rows = [cards for row in hami.parse_shares(device_list) if (cards := [share for share in row if share.id])]
+    rows = hami.listed_shares(device_list)
     if len(rows) < len(requests):
         requests = [request for request in requests if not request.transient]
     if len(rows) < len(requests):
         raise ValueError(f"it lists cards for {len(rows)} of {len(requests)} containers")
-    owners = [(each.container, each.transient) for each in requests] if len(rows) == len(requests) else None
-    return tuple(
-        grant_of(share, container, transient)
-        for row, (container, transient) in zip(rows, owners or [("", False)] * len(rows), strict=True)
-        for share in row
-    )
+    grants = []
+    for at, row in enumerate(rows):
+        owner = requests[at] if len(rows) == len(requests) else _NOBODY
+        grants += [grant_of(share, owner.container, owner.transient) for share in row]
+    return tuple(grants)
 
 
 def grant_of(share: hami.Share, container: str, transient: bool) -> Grant:
