@@ -25,6 +25,8 @@ class Grant(Value, frozen=True):
     transient: bool = False
     # The name of the piece that is cut from the card for it, if the card is one that is cut.
     cut: str = ""
+    # Another name for the card, which it has if another plugin lists it than the one that served this pod.
+    alias: str = ""
 
 
 class Pod(Value, frozen=True):

@@ -248,7 +248,7 @@ def decode(json: Json, type_: type[Object]) -> Object:
 
 
 def seconds(moment: datetime | None) -> float:
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if moment else 0.0
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp() if moment else 0.0
 
 
 def timestamp(now: float, precision: str = "seconds") -> str:
