@@ -11,7 +11,7 @@ from stowage.formats import state, templates
 from stowage.formats.config import HamiConfig, parse_config
 from stowage.formats.config.device_readers import VENDORS
 from stowage.formats.vendors.registry import vendors_of
-from tests.builders import a_card, a_config, a_container, a_node, a_pod, a_share
+from tests.builders import a_card, a_config, a_container, a_node, a_pod, a_share, on
 from tests.devices.hardware import (
     A100_PROFILES,
     GEOMETRIES,
@@ -346,3 +346,16 @@ def test_a_pod_with_renamed_resources_is_known_to_need_its_lock(story):
     record = read_pod(json.dumps(pulling).encode())
 
     assert (len(record.grants), record.started, record.served) == (1, False, False)
+
+
+def test_only_sizes_that_can_be_asked_for_are_suggested(story, explain):
+    cluster = story(an_ascend_node("Ascend310P", 1, 21527))
+    cluster.bind(npus("old", chip="Ascend310P", memory=12288))
+    node, device = an_npu_node(1)
+    vnpu = {"gpu": [{"minor": 0, "resources": {"koordinator.sh/gpu-memory": "8Gi"}}]}
+    holder = on("n", koord("old", {"device-allocated": vnpu}, gpu_memory="8Gi"))
+
+    (suggestion,) = explain(*cluster.objects, npus(chip="Ascend310P", memory=12288)).suggestions
+
+    assert "at most 6144 MiB" in suggestion
+    assert not explain(node, device, holder, whole_npus()).suggestions

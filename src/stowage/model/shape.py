@@ -33,6 +33,8 @@ class DeviceRequest(Key, frozen=True):
     module: int = 1
     # It counts against its namespace's quota of card memory and cores.
     metered: bool = True
+    # If not any amount of memory will do: the smaller ones that it could ask for, in MiB and in ascending order.
+    smaller_sizes: tuple[int, ...] | None = None
 
     @property
     def whole(self) -> bool:

@@ -86,7 +86,10 @@ def _card_dials(pod: Pod, request: DeviceRequest, nodes: Sequence[Node]) -> Iter
 
         return Dial(most, pod_with, lambda amount: words.format(amount, s="s" * (amount > 1)) + whose)
 
-    if request.whole:
+    if (sizes := request.smaller_sizes) is not None:
+        memory = dial(0, "memory_mib", "at most {} MiB of card memory")
+        yield Dial(len(sizes), lambda it: memory.pod_with(sizes[it - 1]), lambda it: memory.words(sizes[it - 1]))
+    elif request.whole:
         largest = max((card.memory_mib for node in nodes for card in node.devices), default=0)
         yield dial(largest, "memory_mib", "a share of at most {} MiB, not a whole card", memory_percent=0, cores=0)
     else:

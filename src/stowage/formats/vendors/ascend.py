@@ -95,6 +95,8 @@ class Ascend(HamiPlugin):
             memory_mib = self._rounded(memory_mib)
             if request.count > 1 and memory_mib != self._chip.memory_allocatable:
                 raise ValueError(f"several NPUs can only be whole ones; remove {self.memory_resource}")
+            smaller = (each.memory for each in self._templates if each.memory < memory_mib and request.count == 1)
+            request = replace(request, smaller_sizes=tuple(smaller))
         return self._in_modules(replace(request, memory_mib=memory_mib, memory_percent=0, cores=cores))
 
     def unreadable(self, container: str) -> DeviceRequest:
@@ -139,7 +141,7 @@ class Ascend(HamiPlugin):
             raise ValueError(f"it asks for {request.count} {self.word}, which come in pairs; write an even number")
         # One is rounded up to a whole module, which a part of one cannot be.
         whole = request.count > 1 or request.memory_mib == self._chip.memory_allocatable
-        return replace(request, count=max(request.count, 2), module=2) if whole else request
+        return replace(request, count=max(request.count, 2), module=2, smaller_sizes=()) if whole else request
 
 
 @lru_cache(maxsize=2048)

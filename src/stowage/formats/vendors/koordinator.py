@@ -121,7 +121,7 @@ class KoordinatorNpu(Koordinator):
                 f"only whole NPUs are supported with {NPU_CORE}; ask for all the cores of each, for "
                 f"{GPU_MEMORY_RATIO}: 100 of each, and for no other part"
             )
-        return DeviceRequest(container, self.name, min(count, MOST_CARDS + 1), 0, 100, metered=False)
+        return DeviceRequest(container, self.name, min(count, MOST_CARDS + 1), 0, 100, metered=False, smaller_sizes=())
 
 
 def is_advertised(allocatable: Resources) -> bool:
