@@ -51,7 +51,7 @@ def test_every_member_is_told_which_failed_and_why(plan, load):
 
     assert said == {each.message for each in stowage.explain(load(*objects)).pods}
     (message,) = said
-    assert message.startswith("Gang default/g needs 3 pods at once, and 2 fit. default/g-2 does not: 0/1 nodes")
+    assert message.startswith("Gang default/g needs 3 pods at once, and 2 fit. default/g-2 does not fit: 0/1 nodes")
 
 
 WAITING = {
@@ -131,7 +131,12 @@ def test_match_policies(plan, case, starts):
 def test_members_that_have_succeeded_count(plan):
     done = [pod | {"status": {"phase": "Succeeded"}} for pod in filling("n", members("g", 3))]
 
-    assert where(plan(cards("n", 3), *done, *members("g", 1, minimum=3, first=3))) == {"g-3": "n"}
+    def next_pod(job):
+        owner = {"kind": "ReplicaSet", "name": job, "controller": True}
+        return edited(members("g", 1, minimum=3, first=3)[0], ownerReferences=[owner])
+
+    assert where(plan(cards("n", 3), *done, next_pod("app"))) == {"g-3": "n"}
+    assert where(plan(cards("n", 3), *done, next_pod("another-run"))) == {}
 
 
 def test_a_partly_bound_gang_goes_first_and_is_completed_whole(plan):
@@ -248,7 +253,7 @@ def test_nodes_are_bought_for_a_whole_gang_or_not_at_all(plan, load):
     refused = plan(*gang, config=small)
 
     assert not refused.scale_up
-    assert "Gang default/g would get only 3 of the 4 pods that it needs" in messages(refused)["g-0"]
+    assert "No node is added. Only 3 of the 4 would have one." in messages(refused)["g-0"]
     assert "max of 3" in messages(refused)["g-0"]
     assert stowage.explain(load(*gang, config=small), ["g-0"]).pods[0].message == messages(refused)["g-0"]
     assert plan(*gang, config=a_config(a_group(max=4))).scale_up[0].count == 4
@@ -289,4 +294,55 @@ def test_a_hint_is_a_hard_restriction(plan):
     )
 
     assert where(found) == {"a": "n"}
-    assert f"the annotation {S}scheduling-hint cannot be read" in messages(found)["c"]
+    assert f"{S}scheduling-hint" in messages(found)["c"]
+
+
+def test_a_gang_that_is_being_completed_is_not_preempted_in_the_same_plan(plan):
+    first, second = members("g", 2)
+
+    found = plan(cards("n", 2), *filling("n", [first]), second, whole("high", priority=10))
+
+    assert (where(found), evicted(found)) == ({"g-1": "n"}, {})
+
+
+def test_the_extra_member_of_a_gang_that_is_evicted_does_not_start_alone(plan):
+    running, extra = members("g", 2, labels=SEALED), members("g", 1, minimum=2, first=2)
+
+    found = plan(cards("m", 1), cards("n", 2), *filling("n", running), *extra, whole("high", 2, priority=10))
+
+    assert (where(found), evicted(found).keys()) == ({"high": "n"}, {"g-0", "g-1"})
+
+
+def test_a_replacement_starts_although_another_gang_of_its_group_has_finished(plan):
+    group = {f"{G}groups": '["default/g", "default/launcher"]'}
+    running = filling("n", members("g", 1, minimum=2, notes=group, labels=SEALED))
+
+    assert where(plan(cards("n", 2), *running, *members("g", 1, minimum=2, first=1, notes=group))) == {"g-1": "n"}
+
+
+def test_members_are_placed_in_an_order_that_works(plan):
+    term = {"labelSelector": {"matchLabels": {"role": "master"}}, "topologyKey": "kubernetes.io/hostname"}
+    near = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    master = members("g", 1, minimum=2, first=1, gpus=1, labels={"role": "master"})
+    tainted = cards("n", 1, spec={"taints": [{"key": "k", "effect": "NoSchedule"}]})
+    tolerant = members("g", 1, minimum=2, tolerations=[{"key": "k", "operator": "Exists"}])
+
+    assert len(where(plan(cards("n", 3), *members("g", 1, minimum=2, gpus=2, affinity=near), *master))) == 2
+    assert where(plan(cards("m", 1), tainted, *tolerant, *master)) == {"g-0": "n", "g-1": "m"}
+
+
+def test_nobody_else_is_evicted_if_a_gang_that_must_go_leaves_enough(plan):
+    victims = members("v", 2, priority=1)
+    running = [pod for node, own in zip("abc", [whole("solo"), *victims], strict=True) for pod in filling(node, [own])]
+
+    assert evicted(plan(*(cards(name, 1) for name in "abc"), *running, *members("g", 2, priority=10))).keys() == {
+        "v-0",
+        "v-1",
+    }
+
+
+def test_nodes_go_to_every_minimum_before_any_extra_member(plan):
+    found = plan(*members("a", 4, minimum=2), *members("b", 2), config=a_config(a_group(max=4)))
+
+    assert where(found).keys() == {"a-0", "a-1", "b-0", "b-1"}
+    assert "max of 4" in messages(found)["a-2"]

@@ -141,3 +141,26 @@ def test_nodes_are_bought_where_the_gang_can_gather(plan, groups, must, bought):
 
     assert {each.group: each.count for each in found.scale_up} == bought
     assert all("No node is added" in each.message for each in found.pending)
+
+
+def test_the_block_that_needs_the_fewest_new_nodes_is_grown(plan):
+    config = a_config(in_block("a"), in_block("b"))
+
+    found = plan(a_network(), *block("b", 2), *members("g", 3, notes=gathering("BlockLayer")), config=config)
+
+    assert [(each.group, each.count) for each in found.scale_up] == [("b", 1)]
+
+
+def test_nothing_is_bought_elsewhere_for_a_gang_that_preempts(plan):
+    gang = members("g", 2, minimum=1, priority=9, notes=gathering("BlockLayer"))
+
+    found = plan(a_network(), *block("b", 1), *filling("b0", [whole("low")]), *gang, config=a_config(in_block("a")))
+
+    assert (where(found), found.scale_up) == ({"g-0": "b0"}, [])
+    assert messages(found)["g-1"].startswith("Gang default/g can start without it.")
+
+
+def test_a_misspelt_strategy_is_not_taken_for_a_preference(plan):
+    notes = {key: value.replace("Must", "must") for key, value in gathering("BlockLayer").items()}
+
+    assert "mustGather" in messages(plan(*EXAMPLE, *members("g", 8, notes=notes)))["g-0"]

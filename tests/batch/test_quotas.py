@@ -11,6 +11,7 @@ from tests.batch.objects import (
     NOON,
     Q,
     a_quota,
+    a_reservation,
     cards,
     edited,
     evicted,
@@ -279,3 +280,89 @@ def test_capacity_counts_what_a_quota_would_admit(load):
     assert [(each.placeable, each.admissible) for each in asked("a").fits] == [(4, 4)]
     assert asked("").fits[0].admissible is None
     assert asked("c").source.state == "Unavailable"
+
+
+def hungry(name, quota, cpu, **more):
+    return a_pod(name, a_container(gpu=1, cpu=cpu), labels={f"{Q}name": quota}, **more)
+
+
+def test_a_card_is_taken_only_from_a_team_that_has_borrowed_cards(plan):
+    most = {GPU: "3", "cpu": "64"}
+    quotas = [a_quota(name, {GPU: gpus, "cpu": cpu}, most) for name, gpus, cpu in ("a21", "b18", "c08")]
+    running = filling("n", [hungry("a-0", "a", 2), hungry("a-1", "a", 2), hungry("c-0", "c", 1, priority=5)])
+
+    assert evicted(plan(cards("n", 3), *quotas, *running, hungry("b-0", "b", 1))) == {"c-0": "Reclaimed"}
+    assert evicted(plan(cards("n", 2), *quotas, *running[:2], hungry("c-1", "c", 1))) == {}
+
+
+def in_team(name, count, **more):
+    return members(name, count, labels={f"{Q}name": name}, **more)
+
+
+LENT = {
+    "two gangs that each need more than their share": ([*in_team("a", 6), *in_team("b", 6)], {"a": 6}),
+    "a gang that is incomplete": ([*in_team("a", 20, minimum=50), *team("b", 8)], {"b": 8}),
+    "pods that no node would take": ([*team("a", 4, nodeSelector={"no": "where"}), *team("b", 8)], {"b": 8}),
+}
+
+
+@pytest.mark.parametrize(("pods", "served"), LENT.values(), ids=LENT)
+def test_a_share_that_is_of_no_use_to_its_team_is_lent(plan, load, pods, served):
+    objects, config = (a_quota("a", 4, 100), a_quota("b", 4, 8), *pods), a_config(a_group(cards=8, max=1))
+
+    assert by_team(plan(cards("n", 8), *objects)) == served
+    assert by_team(plan(*objects, config=config)) == served
+    assert all(
+        each.schedulable
+        for each in stowage.explain(load(cards("n", 8), *objects), where(plan(cards("n", 8), *objects))).pods
+    )
+
+
+def test_a_share_is_kept_for_a_team_that_only_waits_for_room(plan):
+    running = filling("n", team("b", 4))
+
+    found = plan(
+        cards("n", 6),
+        cards("m", 2),
+        a_quota("a", 0, 8),
+        a_quota("b", 0, 8),
+        *running,
+        *team("a", 1, gpus=4),
+        *team("b", 2, first=4),
+    )
+
+    assert where(found) == {}
+
+
+def test_dead_and_reserved_cards_are_not_in_the_pool(plan):
+    quotas, running = (a_quota("a", 4, 8), a_quota("b", 4, 8)), filling("n", team("a", 4))
+    reserved = a_reservation("r", whole("like", 4), "x")
+
+    assert len(plan(cards("n", 4), cards("x", 4, ready="False"), *quotas, *running, *team("b", 4)).evictions) == 2
+    assert len(plan(cards("n", 4), cards("x", 4), reserved, *quotas, *running, *team("b", 4)).evictions) == 2
+
+
+def test_a_faulty_quota_does_not_set_its_namespaces_free(plan):
+    faulty = a_quota("a", 0, 1, annotations={f"{Q}shared-weight": "{", f"{Q}namespaces": '["default"]'})
+
+    assert where(plan(cards("n", 1), faulty, whole("p"))) == {}
+
+
+def test_a_separate_tree_has_ancestors_of_its_own(plan):
+    root = a_quota(
+        "top", 0, 9, is_root="true", is_parent="true", annotations={f"{Q}total-resource": json.dumps({GPU: 2})}
+    )
+
+    assert by_team(
+        plan(cards("n", 8), root, a_quota("a", 0, 9, parent="top"), a_quota("b", 0, 9), *team("a", 4), *team("b", 4))
+    ) == {"a": 2, "b": 4}
+
+
+def test_scale_down_moves_no_pod_to_cards_on_which_it_would_cost_too_much(plan):
+    def consolidating(most):
+        pod, pinned = a_share("p", 7000, labels={f"{Q}name": "a"}), on("t", a_share("o", 500), "t-0", owner="")
+        nodes = cards("big", 1, 81920, group="a100"), cards("t", 1, group="t4")
+        config = a_config(a_group(max=1), a_group("a100", memory_mib=81920, price=4))
+        return bool(plan(*nodes, a_quota("a", 0, most), on("big", pod, "big-0"), pinned, config=config).scale_down)
+
+    assert (consolidating("250m"), consolidating("500m")) == (False, True)

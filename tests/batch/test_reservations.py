@@ -256,3 +256,18 @@ def test_a_malformed_one_harms_only_itself(plan):
 
     assert where(found) == {"p": "n"}
     assert "'a day' is not a duration" in messages(found)["reservation:r"]
+
+
+def test_a_gang_counts_on_its_reservations(plan):
+    gang, owners = members("g", 2, priority=9, labels=APP), [{"labelSelector": {"matchLabels": APP}}]
+    low = [on("n", whole(f"low-{at}"), f"n-{at}") for at in (1, 2)]
+    waiting = [a_reservation(name, whole("like"), owners=owners) for name in "ab"]
+
+    assert len(plan(cards("n", 3), a_reservation("r", whole("like"), "n"), *low, *gang).evictions) == 1
+    assert plan(*waiting, *gang, config=a_config(a_group())).scale_up[0].count == 2
+
+
+def test_a_pod_is_told_which_reservation_is_in_its_way(plan):
+    found = plan(cards("n", 1), a_reservation("r", whole("like"), "n"), whole("p"))
+
+    assert messages(found)["p"].endswith("Some room there is reserved, by r.")

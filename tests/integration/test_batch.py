@@ -237,5 +237,5 @@ async def test_nodes_come_for_a_whole_gang_and_for_a_reservation(start_sandbox, 
 
     await names_running(sandbox, "g-0", "g-1", "handed")
     await status_of(sandbox, reservation, phase="Available")
-    await refusal_of(sandbox, "big-0", containing="Gang default/big would get only")
+    await refusal_of(sandbox, "big-0", containing="of the 5 would have one")
     assert len(await by_name(sandbox, NODES)) == 4

@@ -29,7 +29,10 @@ class _Notice:
     message: str = ""
     nominated: str = ""
     gist: Hashable = None
+    topic: str = ""
     since: float = 0.0
+    # A message with newer figures, which waits its turn.
+    latest: str = ""
     # What the autoscaler has to add.
     postscript: str = ""
     # The message and nomination last sent, which the watch may not show yet.
@@ -48,12 +51,19 @@ class Announcer:
         for signal in (mirror.pod_bound, mirror.pod_gone):
             signal.connect(lambda record: self._forget(record.pod.uid))
 
-    def waiting(self, pod: Pod, message: str, gist: Hashable, nominated: str = "") -> None:
+    def waiting(self, pod: Pod, message: str, gist: Hashable, nominated: str = "", *, topic: str = "") -> None:
         notice, now = self._notices.setdefault(pod.uid, _Notice()), time.monotonic()
-        is_news = (gist, nominated) != (notice.gist, notice.nominated)
+        is_news = (gist, nominated, topic) != (notice.gist, notice.nominated, notice.topic)
         if is_news or (message != notice.message and now - notice.since >= _FIGURES_SECONDS):
             notice.message, notice.gist, notice.nominated, notice.since = message, gist, nominated, now
+            notice.latest, notice.topic = "", topic
             self._write_soon(pod.uid)
+        elif message != notice.message:
+            if not notice.latest:
+                asyncio.get_running_loop().call_later(notice.since + _FIGURES_SECONDS - now, self._catch_up, pod.uid)
+            notice.latest = message
+        else:
+            notice.latest = ""
 
     def postscript(self, pod: Pod, text: str) -> bool:
         """Add to a waiting pod's message. Returns whether that changed it."""
@@ -90,6 +100,11 @@ class Announcer:
         async with asyncio.TaskGroup() as tasks:
             for _ in range(_WRITERS):
                 tasks.create_task(self._write())
+
+    def _catch_up(self, uid: str) -> None:
+        if (notice := self._notices.get(uid)) and notice.latest:
+            notice.message, notice.latest, notice.since = notice.latest, "", time.monotonic()
+            self._write_soon(uid)
 
     def _forget(self, uid: str) -> None:
         self._notices.pop(uid, None)

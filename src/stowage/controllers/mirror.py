@@ -55,6 +55,10 @@ class Mirror:
         self.nodes: dict[str, NodeRecord] = {}
         self.locks: dict[str, NodeLock] = {}
         self.locked: set[str] = set()
+        # By UID: the objects of the background that are left out, and why.
+        self.unreadable: dict[str, tuple[Kind, bytes, str]] = {}
+        # It grows with every event that is not a node's lock or heartbeat.
+        self.revision = 0
         self.daemons: tuple[Pod, ...] = ()
         self.roster = Roster(config, (), None, {})
 
@@ -65,6 +69,7 @@ class Mirror:
         # A node's version has changed, or it has gone.
         self.node_touched: Signal[str] = Signal()
         self.changed: Signal[Change] = Signal()
+        self.changed.connect(self._revise)
 
         self.reader = PodReader(config.hami, as_hami=config.scheduler.policy == "hami", estimation=config.estimation)
         self._uids: dict[str, str] = {}
@@ -168,6 +173,9 @@ class Mirror:
                     self.pod_pending(record)
         self.changed(Change.POD_LEFT)
 
+    def _revise(self, _: object = None) -> None:
+        self.revision += 1
+
     def _node_changed(self, raw: msgspec.Raw) -> None:
         uid, record, lock = salvage_node(raw, self.config)
         name = record.node.name
@@ -221,6 +229,7 @@ class Mirror:
         self._put(self.reader.read(salvage_pod(raw)))
 
     def _put(self, record: PodRecord) -> None:
+        self._revise()
         uid = record.pod.uid
         before, self.pods[uid] = self.pods.get(uid), record
         if before and before.pod.terms.gang:
@@ -268,6 +277,8 @@ class Mirror:
                 self.cluster.hold(record.assigned)
         if before is None or before.pod != record.pod:
             self.cluster.accounts.wait(record.pod)
+            if before and self.cluster.accounts.name_of(before.pod):
+                self.changed(Change.SURROUNDINGS)  # Other teams' shares may be larger.
             if before and before.pod.scheduler != record.pod.scheduler:
                 self._release_own_holds(uid, sparing=Purpose.BIND)  # The binder knows when that one is safe to drop.
             self.pod_pending(record)
@@ -277,6 +288,7 @@ class Mirror:
             return
         if self._uids.get(record.pod.key) == uid:
             del self._uids[record.pod.key]
+        self._revise()
         self._leave_gang(record.pod)
         self._stop_waiting(record.pod)
         self.cluster.remove(uid)
@@ -304,14 +316,17 @@ class Mirror:
                 self.release(purpose.hold_id(uid))
 
     def _other_changed(self, kind: Kind, raw: msgspec.Raw) -> None:
+        metadata = wire.decode(raw, wire.Named).metadata
+        self.unreadable.pop(metadata.uid, None)
         try:
             self.background.put(wire.decode(raw, kind.type), self.config.hami)
         except ValueError as error:
-            name = wire.decode(raw, wire.Named).metadata.name
-            warn_once(f"{kind.path}: {name} cannot be read, so it is left out: {error}")
+            self.unreadable[metadata.uid] = kind, bytes(raw), str(error)
+            warn_once(f"{kind.path}: {metadata.name} cannot be read, so it is left out: {error}")
         self._mark_background_stale(urgent=kind.optional)
 
     def _other_gone(self, kind: Kind, uid: str) -> None:
+        self.unreadable.pop(uid, None)
         self.background.drop(kind.type, uid)
         self._mark_background_stale(urgent=kind.optional)
 
@@ -332,7 +347,10 @@ class Mirror:
             self.finished.wanted.set()
         differs = surroundings != self.cluster.surroundings
         if differs:
+            quotas = self.cluster.accounts.quotas
             self.cluster.set_surroundings(surroundings)
+            if surroundings.elastic_quotas != quotas:
+                self.changed(Change.POD_LEFT)  # A pod that lacks room may now take some back.
         differs |= self._apply_reservations()
         # A budget lets no pod in, but it may let a node go.
         self.changed(Change.SURROUNDINGS if differs else Change(0))

@@ -20,8 +20,9 @@ from stowage.formats.objects.pods import PodRecord
 from stowage.kube.api import Api
 from stowage.model.plan import Preemption, Refusal
 from stowage.model.pod import Hold, Placement, Pod, Purpose, Unit
-from stowage.model.reason import Change
+from stowage.model.reason import Change, Reason
 from stowage.planning.job_preemption import starves_until
+from stowage.planning.lending import lend
 from stowage.planning.preempt import awaiting, renominate
 from stowage.planning.promises import keep_promises
 from stowage.planning.schedule import Outcome, schedule
@@ -35,6 +36,7 @@ _SLICE_SECONDS = 0.01
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.05, 10.0
 # In case a change that would have let a pod in went unnoticed, and to bring messages up to date.
 _RETRY_ALL_SECONDS = 300.0
+_LENDING = "lending"
 _ROOM = Change.NODE | Change.POD_LEFT
 
 
@@ -59,6 +61,7 @@ class Scheduler:
         self._kept_places: dict[str, Placement] = {}
         self._changes = Change.NODE
         self._woken = asyncio.Event()
+        self._may_lend = False
         self._failures: Counter[str] = Counter()
         self._tasks = asyncio.TaskGroup()
         mirror.pod_pending.connect(self._consider)
@@ -89,8 +92,13 @@ class Scheduler:
 
     def _consider(self, record: PodRecord) -> None:
         pod = record.pod
+        is_anothers = pod.scheduler not in self._mirror.config.scheduler.names
+        if is_anothers and self._announcer.message_for(pod.uid):
+            self._announcer.waiting(pod, f"Handed over to the scheduler {pod.scheduler}.", frozenset())
         if pod.nominated:
             renominate(self._cluster, pod, time.time())
+        elif is_anothers:
+            self._mirror.release(Purpose.NOMINATION.hold_id(pod.uid))
         if self._is_ours(record) and not pod.gated:
             self._queue.push(pod)
             self._woken.set()
@@ -121,8 +129,9 @@ class Scheduler:
             self._failures[pod.uid] += 1
             asyncio.get_running_loop().call_later(delay, retry)
             # The rest of its gang is being bound, or the room was meant for it, so nobody may slip in meanwhile.
-            if (place := self._kept_places.pop(pod.uid, None)) and fit.confirm(self._cluster, place):
-                self._cluster.hold(Hold(place, Purpose.PROMISE, time.time() + 2 * _LONGEST_BACKOFF))
+            with self._cluster.accounts.supposing({}):
+                if (place := self._kept_places.pop(pod.uid, None)) and fit.confirm(self._cluster, place):
+                    self._cluster.hold(Hold(place, Purpose.PROMISE, time.time() + 2 * _LONGEST_BACKOFF))
 
     def _work_for_a_slice(self) -> None:
         self._mirror.settle_terms()
@@ -146,6 +155,11 @@ class Scheduler:
             if time.monotonic() > deadline:
                 self._woken.set()
                 return
+        if self._may_lend:
+            try:
+                self._lend()
+            except Exception:
+                log.exception("idle shares could not be lent")
 
     def _try(self, pod: Pod, was_resting: bool) -> None:
         if not self._is_waiting(pod.uid):
@@ -185,7 +199,7 @@ class Scheduler:
                 refusals[kind] = outcome.refusal(cluster, pod)
             # Its PodGroup may change, or a member go.
             self._queue.rest(pod, refusals[kind].cured_by | Change.SURROUNDINGS, bench=bench)
-            self._announcer.waiting(pod, refusals[kind].message, frozenset(refusals[kind].reasons))
+            self._tell(pod, refusals[kind])
         self._kept_places |= {each.pod.uid: each for each in outcome.placed if not each.pod.terms.stands_for}
         if outcome.unplaced or outcome.preemptions:
             self._pacing.took(bench, time.monotonic() - began)
@@ -216,9 +230,25 @@ class Scheduler:
         return outcome
 
     def _refuse(self, pod: Pod, refusal: Refusal, *, alone: bool) -> None:
-        reasons = frozenset(refusal.reasons)
         for each in self._queue.refuse(pod, refusal, alone=alone):
-            self._announcer.waiting(each, refusal.message, reasons)
+            self._tell(each, refusal)
+
+    def _tell(self, pod: Pod, refusal: Refusal) -> None:
+        # Gangs are incomplete in several ways, and one is no newer figure for another.
+        topic = refusal.message.partition(", and has ")[0] if Reason.GANG_INCOMPLETE in refusal.reasons else ""
+        self._announcer.waiting(pod, refusal.message, frozenset(refusal.reasons), topic=topic)
+        self._may_lend |= bool(self._cluster.accounts.name_of(pod))
+
+    def _lend(self) -> None:
+        """Only once every pod has had its turn is it known which shares are of no use to their teams."""
+        if self._pacing.must_wait(_LENDING):
+            return
+        began, self._may_lend = time.monotonic(), False
+        for placement in lend(self._cluster, lambda pod: self._is_waiting(pod.uid)):
+            self._queue.admitted(placement.pod)
+            self._kept_places[placement.pod.uid] = placement
+            self._bind(placement)
+        self._pacing.took(_LENDING, time.monotonic() - began)
 
     def _bind(self, placement: Placement) -> None:
         if name := placement.pod.terms.stands_for:

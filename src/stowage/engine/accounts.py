@@ -88,19 +88,21 @@ class Accounts:
             self._change_waiting(pod, -1)
 
     def count(self, tenancy: Tenancy, sign: int) -> None:
-        if not self.quotas.by_name or (tenancy.hold and tenancy.hold.purpose not in _CHARGED):
+        if not self.quotas.by_name:
             return
-        pod, cost = tenancy.placement.pod, self.cost_of(tenancy)
-        if pod.terms.stands_for:
+        pod, purpose = tenancy.placement.pod, tenancy.hold and tenancy.hold.purpose
+        if purpose is Purpose.RESERVATION:
+            self._count_running("", self._idle_part(tenancy), sign)
+        if pod.terms.stands_for or (purpose and purpose not in _CHARGED):
             return
+        cost = self.cost_of(tenancy)
         name = self.name_of(pod)
         books = [self.used, *[self.leaving] * pod.terminating, *[self.guaranteed] * pod.terms.guaranteed]
         for each in [quota.name for quota in self.lineage(name)] or [name]:
             for book in books:
                 _add(book[each], cost, sign)
         if tenancy.hold is None and pod.uid not in self.waiting:
-            _add(self._running[name], cost, sign)
-            self._shares = None
+            self._count_running(name, cost, sign)
 
     def cost_of(self, tenancy: Tenancy) -> Counter[str]:
         cards = self._ledger[self._ledger.rows[tenancy.placement.node]].devices
@@ -156,21 +158,25 @@ class Accounts:
     @contextmanager
     def foreseeing(self) -> Iterator[None]:
         """Judge as if the pods that are leaving had gone."""
+        known = self.shares() if self.quotas.by_name else None
         before, self._foreseeing = self._foreseeing, True
         try:
             yield
         finally:
             self._foreseeing = before
+            self._shares = self._shares if self._shares is known else None
 
     @contextmanager
-    def excusing(self, pod: Pod) -> Iterator[None]:
-        waiting = self.waiting.get(pod.uid)
-        self.stop_waiting(pod.uid)
+    def excusing(self, pods: Iterable[Pod]) -> Iterator[None]:
+        """These pods ask nothing of their quotas, and are refused nothing."""
+        excused = [self.waiting[pod.uid] for pod in pods if pod.uid in self.waiting]
+        for pod in excused:
+            self.stop_waiting(pod.uid)
         try:
             yield
         finally:
-            if waiting:
-                self.wait(waiting)
+            for pod in excused:
+                self.wait(pod)
 
     def fork(self, ledger: Ledger, tenancies: Mapping[str, Tenancy]) -> Self:
         twin = copy.copy(self)
@@ -188,6 +194,20 @@ class Accounts:
         self._running: Books = defaultdict(Counter)
         self._asking: defaultdict[str, Counter[Demand]] = defaultdict(Counter)
         self._shares = self._stock = None
+
+    def _count_running(self, name: str, cost: Resources, sign: int) -> None:
+        _add(self._running[name], cost, sign)
+        # A team's pod that is evicted comes back, so looking for victims changes nobody's demand.
+        if not (self._foreseeing and name and not self.quotas.by_name[name].common):
+            self._shares = None
+
+    def _idle_part(self, reserved: Tenancy) -> Counter[str]:
+        idle = Counter(dict(reserved.placement.pod.shape.demand.resources))
+        cards = self._ledger[self._ledger.rows[reserved.placement.node]].devices
+        for load in (each for each in reserved.loads if cards[each.position].vendor in self.quotas.vendors):
+            by_memory = WHOLE_CARD * load.memory // max(cards[load.position].memory_mib, 1)
+            idle.update({GPU: max(by_memory, 10 * load.cores), GPU_MEMORY: load.memory})
+        return idle
 
     def _change_waiting(self, pod: Pod, sign: int) -> None:
         seated = self._tenancies.get(pod.uid)
@@ -228,7 +248,7 @@ class Accounts:
 
 
 def _is_present(node: Node | None) -> bool:
-    return node is not None and node.state is not NodeState.STARTING
+    return node is not None and node.state not in (NodeState.STARTING, NodeState.NOT_READY)
 
 
 def _add(total: Counter[str], cost: Resources, times: int) -> None:

@@ -50,6 +50,7 @@ class Cluster:
         self.holds: dict[str, Hold] = {}
         # By UID. Those that have a node are held there, less what their owners use.
         self.reservations: dict[str, Reservation] = {}
+        self._reserved_for: ByLabel[str] | None = None
         self.ledger = Ledger()
         self.mix = Mix()
         self._tenancies: dict[str, Tenancy] = {}
@@ -139,13 +140,14 @@ class Cluster:
 
     def reservations_for(self, pod: Pod) -> list[Reservation]:
         """Those that are in place and still open, and that the pod may use."""
-        return [
-            each
-            for uid, each in self.reservations.items()
-            if Purpose.RESERVATION.hold_id(uid) in self.holds
-            and (node := self.nodes.get(each.node))
-            and accepts(each, pod, node.labels)
-        ]
+        if self._reserved_for is None:
+            self._reserved_for = ByLabel()
+            for uid, each in self.reservations.items():
+                for owner in each.owners:
+                    self._reserved_for.add(owner.selector or (), uid)
+        near = (self.reservations[uid] for uid in dict.fromkeys(self._reserved_for.near(pod.labels)))
+        held = (each for each in near if Purpose.RESERVATION.hold_id(each.uid) in self.holds)
+        return [each for each in held if (node := self.nodes.get(each.node)) and accepts(each, pod, node.labels)]
 
     def owners(self, reservation: Reservation) -> list[Tenancy]:
         drawn = reservation.name, reservation.uid
@@ -260,7 +262,10 @@ class Cluster:
     # Every change comes down to these four, each of which logs its inverse.
 
     def _record(self, uid: str, reservation: Reservation | None) -> None:
-        self._log(partial(self._record, uid, self.reservations.get(uid)))
+        before = self.reservations.get(uid)
+        self._log(partial(self._record, uid, before))
+        if not (before and reservation and before.owners == reservation.owners):
+            self._reserved_for = None
         if reservation is None:
             self.reservations.pop(uid, None)
         else:

@@ -6,6 +6,7 @@ from stowage.engine.cluster import Cluster
 from stowage.engine.fit import judge
 from stowage.engine.layout import Integers
 from stowage.engine.rules import DESCRIBERS
+from stowage.engine.rules.rule import listing
 from stowage.model.plan import Refusal
 from stowage.model.pod import Pod
 from stowage.model.reason import Reason
@@ -28,6 +29,10 @@ def diagnose(cluster: Cluster, pod: Pod) -> Refusal:
         count = len(groups[reason])
         words = DESCRIBERS[reason].describe(reason, pod, groups[reason], cluster)
         sentences.append(f"{count} node{'s' * (count > 1)}: {words}.")
+    full = [rows for reason, rows in groups.items() if reason.eviction_can_help] if cluster.reservations else []
+    crowded = {cluster.ledger[row].name for rows in full for row in rows.tolist()}
+    if names := [each.name for each in cluster.reservations.values() if each.node in crowded]:
+        sentences.append(f"Some room there is reserved, by {listing(names)}.")
     return Refusal({reason: len(groups[reason]) for reason in closest_first}, " ".join(sentences))
 
 

@@ -7,11 +7,15 @@ from itertools import takewhile
 from stowage.engine.cluster import Cluster
 from stowage.engine.evictables import Household, is_costly, is_evictable
 from stowage.engine.tenancy import Tenancy
-from stowage.model.batch import ElasticQuota
+from stowage.model.batch import GPU, GPU_MEMORY, ElasticQuota
 from stowage.model.pod import Pod, Purpose
 
 # Priorities beyond any pod's.
 NOBODY, ANYBODY = -(1 << 62), 1 << 62
+
+
+# A quota, and the resources that it may have borrowed.
+_Debt = tuple[str, tuple[str, ...]]
 
 
 class Entitlement:
@@ -22,7 +26,7 @@ class Entitlement:
         self._lineage = self._accounts.lineage(self._accounts.name_of(pod))
         gang = cluster.gang_of(pod)
         self._comrades = gang.group if gang else ()
-        self._debtors: dict[str, list[tuple[str, Sequence[str]]] | None] = {}
+        self._debtors: dict[tuple[str, bool], list[_Debt]] = {}
 
     @property
     def is_empty(self) -> bool:
@@ -38,7 +42,7 @@ class Entitlement:
         theirs = self._accounts.name_for(household.namespace, household.quota)
         if not self._is_other_team(theirs):
             return self.pod.priority
-        return ANYBODY if not costly or self._debts(theirs) else NOBODY
+        return ANYBODY if not costly or self._debts(theirs, household.has_cards) else NOBODY
 
     def covers(self, tenancy: Tenancy) -> bool:
         pod = tenancy.placement.pod
@@ -54,16 +58,13 @@ class Entitlement:
         """A team that has given back what it borrowed keeps the rest."""
         if self._patient or not self._lineage:
             return True
-        taken: defaultdict[tuple[str, Sequence[str]], list[Counter[str]]] = defaultdict(list)
+        taken: defaultdict[_Debt, list[Counter[str]]] = defaultdict(list)
         for victim in victims:
-            for debt in self._debts(self._accounts.name_of(victim.placement.pod)) or ():
+            pod = victim.placement.pod
+            for debt in self._debts(self._accounts.name_of(pod), bool(pod.shape.demand.devices)):
                 taken[debt].append(self._accounts.cost_of(victim))
         return all(
-            any(
-                self._borrowed(name, each) > sum(amounts) - max(amounts)
-                for each in resources
-                for amounts in [[cost[each] for cost in costs]]
-            )
+            any(self._borrowed(name, each) > sum(sorted(cost[each] for cost in costs)[:-1]) for each in resources)
             for (name, resources), costs in taken.items()
         )
 
@@ -87,10 +88,12 @@ class Entitlement:
         rest = [
             each for group in sorted(broken) for gang in group for each in self._staying(gang) if each.id not in ids
         ]
-        return (len(broken), rest) if all(map(self.covers, rest)) else None
+        return (len(broken), rest) if all(is_costly(each) and self.covers(each) for each in rest) else None
 
     def _staying(self, gang: str) -> list[Tenancy]:
-        return list(filter(is_costly, self._cluster.census.members(gang)))
+        """Those that are being bound or are nominated count too, though they cannot be evicted."""
+        members = (each for each in self._cluster.census.members(gang) if not each.placement.pod.terminating)
+        return [each for each in members if not each.hold or each.hold.purpose in (Purpose.BIND, Purpose.NOMINATION)]
 
     def _is_other_team(self, name: str) -> bool:
         theirs = self._accounts.quotas.by_name.get(name)
@@ -98,24 +101,29 @@ class Entitlement:
             return False
         return not (theirs.common or self._lineage[0].common)
 
-    def _debts(self, name: str) -> list[tuple[str, Sequence[str]]] | None:
-        """Below the two teams' common ancestor: each of its quotas, and what the pod could claim back from it."""
-        if name not in self._debtors:
-            self._debtors[name] = self._find_debts(name) if self._is_other_team(name) else None
-        return self._debtors[name]
+    def _debts(self, name: str, has_cards: bool) -> list[_Debt]:
+        """What the pod could claim back from a team's pod, for each of its quotas below their common ancestor."""
+        if (name, has_cards) not in self._debtors:
+            self._debtors[name, has_cards] = self._find_debts(name, has_cards) if self._is_other_team(name) else []
+        return self._debtors[name, has_cards]
 
-    def _find_debts(self, name: str) -> list[tuple[str, Sequence[str]]] | None:
-        lineage = self._accounts.lineage(name)
+    def _find_debts(self, name: str, has_cards: bool) -> list[_Debt]:
+        lineage, own = self._accounts.lineage(name), self._lineage[0]
         if lineage[-1] is not self._lineage[-1] and (lineage[-1].pool or self._lineage[-1].pool):
-            return None
+            return []
         ours = list(takewhile(lambda quota: quota not in lineage, self._lineage))
         theirs = list(takewhile(lambda quota: quota not in self._lineage, lineage))
         cost = self._accounts.estimate(self.pod.shape.demand)
-        owed = tuple(sorted(each for each in cost if self._lineage[0].min.get(each)))
-        if not all(self._is_within_min(quota, each, cost[each]) for quota in ours for each in owed):
-            return None
-        in_debt = owed and all(any(self._borrowed(quota.name, each) > 0 for each in owed) for quota in theirs)
-        return [(quota.name, owed) for quota in theirs] if in_debt else None
+        guaranteed = sorted(each for each in cost if own.min.get(each))
+        cards = [each for each in guaranteed if each in (GPU, GPU_MEMORY)]
+        if (cost[GPU] and not cards) or not all(
+            self._is_within_min(it, each, cost[each]) for it in ours for each in guaranteed
+        ):
+            return []
+        # A card is taken only from a team that has borrowed cards, whatever else it has borrowed.
+        contested = cards if cards and has_cards else [each for each in guaranteed if each not in cards]
+        debts = [(quota.name, tuple(each for each in contested if each in quota.max)) for quota in theirs]
+        return debts if all(any(self._borrowed(it, each) > 0 for each in owed) for it, owed in debts) else []
 
     def _is_within_min(self, quota: ElasticQuota, resource: str, amount: int) -> bool:
         return self._borrowed(quota.name, resource) + amount <= 0

@@ -26,11 +26,13 @@ class Household(NamedTuple):
     quota: str
     gang: str
     preemptible: bool
+    has_cards: bool
 
     @classmethod
     def of(cls, pod: Pod, budgets: tuple[str, ...] = ()) -> Self:
         territorial = bool(pod.claims or pod.shape.constraints.host_ports or pod.shape.constraints.peers)
-        return cls(pod.namespace, budgets, territorial, pod.terms.quota, pod.terms.gang, pod.terms.preemptible)
+        terms, has_cards = pod.terms, bool(pod.shape.demand.devices)
+        return cls(pod.namespace, budgets, territorial, terms.quota, terms.gang, terms.preemptible, has_cards)
 
 
 class Columns(NamedTuple):

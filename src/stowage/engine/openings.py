@@ -44,6 +44,14 @@ def openings(cluster: Cluster, entitlement: Entitlement, among: Mask | None = No
         yield from survey.ranked(nodes, survey.lesser, budgets_broken=1, gangs_broken=0)
 
 
+def emptied(stock: Stock, allocatable: Integers) -> Stock:
+    """What the nodes would have with nothing on them."""
+    cards = stock.cards.copy()
+    for part in ("used_memory", "used_cores", "tenants"):
+        cards[part] = 0
+    return stock._replace(free=allocatable.copy(), cards=cards)
+
+
 class _Survey:
     def __init__(self, cluster: Cluster, entitlement: Entitlement) -> None:
         pod = entitlement.pod

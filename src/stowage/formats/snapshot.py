@@ -44,7 +44,7 @@ class SnapshotBuilder:
         self._what_ifs: dict[tuple[str, str], tuple[Workload, list[PodRecord]]] = {}
         self._requests = SavedRequests()
         self._custom: list[CustomObject] = []
-        self._succeeded: dict[str, str] = {}
+        self._succeeded: dict[str, tuple[str, str]] = {}
         self._latest = 0.0
 
     @property
@@ -141,7 +141,7 @@ class SnapshotBuilder:
             self._pods[key] = record
             self._succeeded.pop(key, None)
             if record.pod.terms.gang and source.status.phase == "Succeeded":
-                self._succeeded[key] = record.pod.terms.gang
+                self._succeeded[key] = record.pod.terms.gang, record.pod.controller
             if source.spec.priority is None and source.spec.priority_class_name:
                 self._priority_classes[key] = source.spec.priority_class_name
 

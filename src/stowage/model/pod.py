@@ -25,8 +25,6 @@ class Grant(Value, frozen=True):
     transient: bool = False
     # The name of the piece that is cut from the card for it, if the card is one that is cut.
     cut: str = ""
-    # Another name for the card, which it has if another plugin lists it than the one that served this pod.
-    alias: str = ""
 
 
 class Pod(Value, frozen=True):
@@ -73,6 +71,11 @@ class Pod(Value, frozen=True):
     @property
     def queue_order(self) -> tuple[int, float, str, str]:
         return -self.priority, self.created, self.namespace, self.name
+
+    @property
+    def controller(self) -> str:
+        """It differs between two runs of a job of the same name."""
+        return self.owner_uid or self.owner
 
     def asking(self, demand: Demand) -> Self:
         return replace(self, shape=replace(self.shape, demand=demand))
@@ -160,8 +163,18 @@ class Unit(Value, frozen=True):
     def gathers(self) -> bool:
         return any(gang.gathers for gang in self.gangs)
 
+    @property
+    def needed(self) -> list[Pod]:
+        """The first of its pods that would serve it."""
+        short, needed = Counter(self.needs), []
+        for pod in self.pods:
+            short[pod.terms.gang] -= 1
+            needed += [pod] * (short[pod.terms.gang] >= 0)
+        return needed or [self.pods[0]]
+
     def is_served_by(self, pods: Iterable[Pod]) -> bool:
-        return Counter(self.needs) <= Counter(pod.terms.gang for pod in pods)
+        placed = Counter(pod.terms.gang for pod in pods)
+        return bool(placed) and Counter(self.needs) <= placed
 
 
 class Budget(Value, frozen=True):

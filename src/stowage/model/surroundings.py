@@ -55,8 +55,8 @@ class Surroundings(Value, frozen=True):
     claims: Mapping[str, Claim] = {}
     quotas: Mapping[str, Quota] = {}
     attachments: frozenset[Attachment] = frozenset()
-    # The gangs that are objects of their own, and how many members of each gang have run to their end.
+    # The gangs that are objects of their own, and by gang and controller, how many members have succeeded.
     gangs: Mapping[str, Gang] = {}
-    succeeded: Mapping[str, int] = {}
+    succeeded: Mapping[tuple[str, str], int] = {}
     elastic_quotas: Quotas = Quotas()
     network: Network = Network()

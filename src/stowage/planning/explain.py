@@ -14,9 +14,10 @@ from stowage.model.pod import Placement, Pod, Purpose, Unit
 from stowage.model.snapshot import Fleet, Snapshot
 from stowage.planning.buying.basket import Basket
 from stowage.planning.displace import release
-from stowage.planning.gangs import name_of, place_gang, why_not_tried
+from stowage.planning.gangs import name_of, place_gang, why_left_out, why_not_tried
 from stowage.planning.growth import buys_nothing, grow
 from stowage.planning.job_preemption import preempt_for
+from stowage.planning.lending import lend, stuck_units
 from stowage.planning.pipeline import why_not_bought
 from stowage.planning.preempt import awaiting, renominate
 from stowage.planning.scale_up import prospects
@@ -54,7 +55,7 @@ def explain_in(
 
 
 def _explain_gang(cluster: Cluster, fleet: Fleet, unit: Unit, now: float) -> Iterator[Explanation]:
-    placed = place_gang(cluster, unit)
+    placed = _borrowing(cluster, unit.pods) or place_gang(cluster, unit)
     if isinstance(placed, Refusal):
         refusal, advice = _gang_outlook(cluster, fleet, unit, placed, now)
         yield from (Explanation(pod, (), {}, refusal, (), advice) for pod in unit.pods)
@@ -66,9 +67,12 @@ def _explain_gang(cluster: Cluster, fleet: Fleet, unit: Unit, now: float) -> Ite
                 pod, (node,), {}, Refusal({}, f"{name_of(unit)} fits, and it would go to {node}."), (), ()
             )
         else:
-            refusal = diagnose(cluster, pod)
-            message = f"{name_of(unit)} fits without it. {refusal.message}"
-            yield Explanation(pod, (), {}, replace(refusal, message=message), (), ())
+            yield Explanation(pod, (), {}, why_left_out(cluster, unit, pod), (), ())
+
+
+def _borrowing(cluster: Cluster, pods: Sequence[Pod]) -> list[Placement]:
+    uids = {pod.uid for pod in pods}
+    return lend(cluster, lambda pod: pod.uid in uids) if cluster.accounts.name_of(pods[0]) else []
 
 
 def _gang_outlook(
@@ -92,7 +96,7 @@ def _explain(cluster: Cluster, fleet: Fleet, pod: Pod, now: float) -> Explanatio
     # The room that it has, or that is kept for it, is no obstacle to it.
     running = cluster.placement(pod.uid)
     cluster.remove(pod.uid)
-    if not pod.gated and (placed := seat(cluster, pod)):
+    if not pod.gated and (placed := seat(cluster, pod) or next(iter(_borrowing(cluster, [pod])), None)):
         return _fitting(cluster, placed, f"is on {running.node}" if running else f"would go to {placed.node}")
     nomination = cluster.holds.get(Purpose.NOMINATION.hold_id(pod.uid))
     release(cluster, cluster.holds_for(pod)[:1])
@@ -104,9 +108,11 @@ def _explain(cluster: Cluster, fleet: Fleet, pod: Pod, now: float) -> Explanatio
         return Explanation(pod, (), {}, replace(refusal, message=message), (), ())
     if awaited := _starting_node_for(cluster, fleet, pod):
         return Explanation(pod, (), {}, refusal, (), (f"Wait: it will fit on {awaited}, which is starting.",))
-    groups = () if buys_nothing(pod) else tuple(prospects(cluster, fleet, pod))
-    message = f"{refusal.message} {why_not_bought(cluster, fleet, pod)}".rstrip()
-    advice = suggestions(cluster, fleet, pod, groups, now)
+    stuck = stuck_units(cluster) if cluster.accounts.name_of(pod) else ()
+    with cluster.accounts.excusing(each for unit in stuck for each in unit.pods if each.uid != pod.uid):
+        groups = () if buys_nothing(pod) else tuple(prospects(cluster, fleet, pod))
+        message = f"{refusal.message} {why_not_bought(cluster, fleet, pod)}".rstrip()
+        advice = suggestions(cluster, fleet, pod, groups, now)
     return Explanation(pod, (), {}, replace(refusal, message=message), groups, advice)
 
 

@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
+import numpy as np
 from msgspec.structs import replace
 
 from stowage.engine import fit
@@ -15,8 +17,11 @@ from stowage.model.pod import Hold, Placement, Pod, Purpose, Unit
 from stowage.model.reason import Reason
 from stowage.planning.displace import release
 from stowage.planning.gather import Gathering, why_ungatherable
-from stowage.planning.seating import has_claims, own_holds, seat, take
-from stowage.planning.units import likeness, packing_order
+from stowage.planning.reservations import draw
+from stowage.planning.seating import has_claims, holds_of, own_holds, seat, take
+from stowage.planning.units import is_begun, likeness, packing_order
+
+_MOST_KINDS = 32
 
 # Holds a pod's room, if it finds any.
 Seater = Callable[[Pod], Placement | None]
@@ -35,14 +40,14 @@ def place_gang(cluster: Cluster, unit: Unit) -> list[Placement] | Refusal:
         return obstacle
     best: tuple[int, Refusal] | None = None
     with cluster.trial() as whole:
-        held = {hold.placement.pod.uid: hold for pod in unit.pods for hold in own_holds(cluster, pod)}
-        release(cluster, [hold for pod in unit.pods for hold in own_holds(cluster, pod)])
+        held = {hold.placement.pod.uid: hold.placement for hold in holds_of(cluster, unit)}
+        release(cluster, holds_of(cluster, unit))
         gathering = Gathering(cluster, unit) if unit.gathers else None
-        for attempt in _attempts(cluster, unit, gathering, {uid: hold.placement for uid, hold in held.items()}):
+        for attempt in _attempts(cluster, unit, gathering, held):
             with cluster.trial() as trial:
                 placed, failed = seat_members(cluster, unit, attempt.order, attempt.seater)
                 served = unit.is_served_by(each.pod for each in placed) and not (failed and attempt.all_or_none)
-                if placed and served and (gathering is None or gathering.holds(placed)):
+                if served and (gathering is None or gathering.holds(placed)):
                     trial.commit()
                     whole.commit()
                     return placed
@@ -66,36 +71,46 @@ def seat_members(
     cluster: Cluster, unit: Unit, order: Sequence[Pod], seater: Seater
 ) -> tuple[list[Placement], Pod | None]:
     """Every gang's minimum comes before any gang's extra members. Returns the first member that failed, too."""
-    short, placed, extra, failed = Counter(unit.needs), [], [], None
+    short, placed, failed = Counter(unit.needs), [], {}
     hopeless: set[Hashable] = set()
 
-    def offer(pod: Pod) -> bool:
-        nonlocal failed
-        if hopeless and likeness(pod) in hopeless and not has_claims(cluster, pod):
-            return False
-        if placement := seater(pod):
+    def offer(pod: Pod) -> None:
+        is_hopeless = hopeless and likeness(pod) in hopeless and not has_claims(cluster, pod)
+        if not is_hopeless and (placement := seater(pod)):
             placed.append(placement)
+            short[pod.terms.gang] -= 1
             hopeless.clear()
         else:
             hopeless.add(likeness(pod))
-            failed = failed or pod
-        return placement is not None
+            failed[pod.uid] = pod
 
+    extra = []
     for pod in order:
-        if short[pod.terms.gang] <= 0:
+        if short[pod.terms.gang] > 0:
+            offer(pod)
+        else:
             extra.append(pod)
-        elif offer(pod):
-            short[pod.terms.gang] -= 1
+    # A member may need a peer that came after it.
+    for pod in [each for each in failed.values() if placed and awaits_peers(each)]:
+        offer(failed.pop(pod.uid))
     for pod in () if +short else extra:
         offer(pod)
-    return placed, failed
+    return placed, next(iter(failed.values()), None)
+
+
+def awaits_peers(pod: Pod) -> bool:
+    constraints = pod.shape.constraints
+    return bool(constraints.spreads) or any(not term.repels for term in constraints.peers)
 
 
 def keep_places(cluster: Cluster, promised: Sequence[Placement], expires: float) -> bool:
     """Hold what a plan promises to gangs, in place of what they had. Returns whether any room was given up."""
-    before = [
-        hold for hold in cluster.holds.values() if hold.purpose is Purpose.PROMISE and hold.placement.pod.terms.gang
-    ]
+    promises = [hold for hold in cluster.holds.values() if hold.purpose is Purpose.PROMISE]
+    # A gang that is being bound keeps the place of a member whose bind has failed.
+    waiting = {
+        gang for gang in {hold.placement.pod.terms.gang for hold in promises} if gang and not is_begun(cluster, gang)
+    }
+    before = [hold for hold in promises if hold.placement.pod.terms.gang in waiting]
     release(cluster, before)
     for placement in promised:
         pod = placement.pod
@@ -126,6 +141,12 @@ def _attempts(
         yield _Attempt(sorted(largest_first, key=lambda pod: pod.uid not in held), as_held)
         # The policy leaves room for pods to come, which may be the room that this gang's last member needs.
         yield _Attempt(largest_first, partial(seat, cluster, tightest=True))
+        if len(samples := {likeness(pod): pod for pod in unit.pods}) > 1:
+            choice = {
+                kind: int((fit.judge(cluster, pod) == 0).sum()) for kind, pod in islice(samples.items(), _MOST_KINDS)
+            }
+            fussiest_first = sorted(largest_first, key=lambda pod: choice.get(likeness(pod), len(cluster.nodes)))
+            yield _Attempt(fussiest_first, partial(seat, cluster, tightest=True))
         return
     if any(has_claims(cluster, pod) for pod in unit.pods):
         yield _Attempt(unit.pods, as_held, all_or_none=True)
@@ -142,9 +163,13 @@ class _Walk:
 
     def __init__(self, cluster: Cluster, nodes: Sequence[str]) -> None:
         self._cluster, self._nodes, self._at = cluster, nodes, 0
+        self._mask = np.zeros(len(cluster.ledger), np.bool_)
+        self._mask[[cluster.ledger.rows[node] for node in nodes]] = True
 
     def seat(self, pod: Pod) -> Placement | None:
         cluster, nodes = self._cluster, self._nodes
+        if cluster.reservations and (drawn := draw(cluster, pod, self._mask)):
+            return take(cluster, drawn)
         placement = fit.fit_on(cluster, pod, nodes[self._at], tightest=True) if nodes else None
         if placement is None and nodes:
             nearby = fit.fit_on(cluster, pod, nodes[(self._at + 1) % len(nodes)], tightest=True)
@@ -159,14 +184,21 @@ class _Walk:
         return next(filter(None, (fit.fit_on(cluster, pod, node, tightest=True) for node in feasible)), None)
 
 
+def why_left_out(cluster: Cluster, unit: Unit, pod: Pod) -> Refusal:
+    """For a member beyond the minimum, with the others in the cluster."""
+    return _blaming(cluster, unit, pod, f"{name_of(unit)} can start without it.", "It")
+
+
 def _refusal(cluster: Cluster, unit: Unit, gathering: Gathering | None, placed: int, failed: Pod) -> Refusal:
     """The members that did fit must still be in the cluster."""
-    own, wanted = diagnose(cluster, failed), max(sum(unit.needs.values()), 1)
-    within = f" within one {gathering.layer}" if gathering and gathering.depth else ""
-    summary = f"{name_of(unit)} needs {wanted} pod{'s' * (wanted > 1)} at once{within}, and {placed} fit"
-    if elsewhere := len(cluster.nodes) - sum(own.reasons.values()):
-        reasons = {Reason.GANG_NOT_GATHERED: elsewhere, **own.reasons}
-        return Refusal(
-            reasons, f"{summary}. {failed.key} fits only on nodes that are outside that part of the network."
-        )
-    return Refusal(own.reasons, f"{summary}. {failed.key} does not: {own.message}")
+    wanted, within = len(unit.needed), f" within one {gathering.layer}" if gathering and gathering.depth else ""
+    summary = f"{name_of(unit)} needs {wanted} pod{'s' * (wanted > 1)} at once{within}, and {placed} fit."
+    return _blaming(cluster, unit, failed, summary, failed.key)
+
+
+def _blaming(cluster: Cluster, unit: Unit, failed: Pod, summary: str, who: str) -> Refusal:
+    own = diagnose(cluster, failed)
+    if unit.gathers and (elsewhere := len(cluster.nodes) - sum(own.reasons.values())):
+        words = f"{who} fits only on nodes that are outside that part of the network."
+        return Refusal({Reason.GANG_NOT_GATHERED: elsewhere, **own.reasons}, f"{summary} {words}")
+    return Refusal(own.reasons, f"{summary} {who} does not fit: {own.message}")

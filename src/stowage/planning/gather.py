@@ -11,6 +11,7 @@ from stowage.engine.layout import Integers, Mask
 from stowage.engine.network import domains_at, layer_names
 from stowage.model.batch import NODE_LAYER
 from stowage.model.pod import Placement, Unit
+from stowage.planning.units import packing_order
 
 # Domains that have the slots and still do not fit. Only unlike members and rules about neighbours make those.
 _MOST_TRIES = 8
@@ -22,6 +23,17 @@ def why_ungatherable(cluster: Cluster, unit: Unit) -> str:
     return network.problem or (f"the network has no layer {min(unknown)}" if unknown else "")
 
 
+def required_depth(cluster: Cluster, unit: Unit) -> int:
+    names = layer_names(cluster.surroundings.network.layers)
+    return max((names.index(layer) for gang in unit.gangs for layer in gang.within), default=0)
+
+
+def anchoring_nodes(cluster: Cluster, unit: Unit) -> list[str]:
+    """The node of each member that has one for good."""
+    members = (each for gang in unit.gangs for each in cluster.census.members(gang.name))
+    return [each.placement.node for each in members if not (each.tentative or each.placement.pod.terminating)]
+
+
 class Gathering:
     """Depth 0 is the whole network, and the greatest depth is single nodes."""
 
@@ -29,17 +41,19 @@ class Gathering:
         self._cluster, self._unit = cluster, unit
         names = layer_names(cluster.surroundings.network.layers)
         self._codes = [domains_at(cluster, depth).codes for depth in range(len(names))]
-        self.depth = max((names.index(layer) for gang in unit.gangs for layer in gang.within), default=0)
+        self.depth = required_depth(cluster, unit)
         self.layer = "node" if names[self.depth] == NODE_LAYER else names[self.depth]
         self._anchors = np.zeros(len(cluster.ledger), np.int64)
-        for tenancy in (each for gang in unit.gangs for each in cluster.census.members(gang.name)):
-            if not (tenancy.tentative or tenancy.placement.pod.terminating):
-                self._anchors[cluster.ledger.rows[tenancy.placement.node]] += 1
+        for node in anchoring_nodes(cluster, unit):
+            self._anchors[cluster.ledger.rows[node]] += 1
         self._anchors *= self._codes[0] > 0
-        # Slots are counted for the commonest kind of member. A trial confirms the others.
-        shape, self._alike = Counter(pod.shape for pod in unit.pods).most_common(1)[0]
+        # Slots are counted for the commonest kind of member, or of equals the largest. A trial confirms the others.
+        counts = Counter(pod.shape for pod in sorted(unit.pods, key=packing_order))
+        shape, self._alike = counts.most_common(1)[0]
         self.sample = next(pod for pod in unit.pods if pod.shape == shape)
         self._slots = copies(cluster, self.sample, self._codes[0] > 0)
+        for reservation in cluster.reservations_for(self.sample):
+            self._slots[cluster.ledger.rows[reservation.node]] += 1
 
     def tightest(self) -> Iterator[list[str]]:
         """The nodes, in the order to fill them, of each domain with slots for all: deepest, then fewest slots."""

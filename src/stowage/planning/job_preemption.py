@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterator
 from functools import partial
+from typing import Self
 
 import numpy as np
 
@@ -16,7 +17,8 @@ from stowage.planning.displace import release
 from stowage.planning.gangs import seat_members
 from stowage.planning.gather import Gathering
 from stowage.planning.preempt import carry_out, may_preempt, renominate
-from stowage.planning.seating import own_holds
+from stowage.planning.reservations import draw
+from stowage.planning.seating import holds_of
 from stowage.planning.units import likeness, packing_order
 from stowage.planning.victims import clear_costless, least_harmful
 
@@ -31,30 +33,30 @@ def preempt_for(cluster: Cluster, unit: Unit, now: float) -> list[Preemption]:
     standing = [kept for pod in unit.pods if (kept := renominate(cluster, pod, now))]
     if standing and unit.is_served_by(each.nominee.pod for each in standing):
         return standing
-    release(cluster, _held(cluster, unit, Purpose.NOMINATION))
+    release(cluster, holds_of(cluster, unit, Purpose.NOMINATION))
     if not any(may_preempt(Entitlement(cluster, pod)) for pod in _samples(unit)):
         return []
     if way := _best_way(cluster, unit, patient=False):
-        release(cluster, [hold for pod in unit.pods for hold in own_holds(cluster, pod)])
+        release(cluster, holds_of(cluster, unit))
         carry_out(cluster, way, now)
     return way
 
 
 def starves_until(cluster: Cluster, unit: Unit, now: float) -> tuple[bool, float]:
-    """Whether a gang may hold freed room now, and when that changes. It takes turns with everyone else."""
+    """Whether a gang may hold freed room now, and when that changes. All gangs let go in the same turns."""
     settings = cluster.settings
-    began = sorted(pod.created for pod in unit.pods)[max(sum(unit.needs.values()), 1) - 1] + settings.starved_after
+    began = sorted(pod.created for pod in unit.pods)[len(unit.needed) - 1] + settings.starved_after
     if not settings.hold_for or not unit.pods[0].created:
         return False, float("inf")
-    turn = max((now - began) // settings.hold_for, -1)
-    return turn % 2 == 0, began + (turn + 1) * settings.hold_for
+    turn = now // settings.hold_for
+    return (False, began) if now < began else (turn % 2 == 1, (turn + 1) * settings.hold_for)
 
 
 def hold_freed_room(cluster: Cluster, unit: Unit, now: float) -> None:
     """Keep for the oldest starved gang the room that it is nearest to getting, as if its tenants had gone."""
-    release(cluster, _held(cluster, unit, Purpose.STARVATION))
+    release(cluster, holds_of(cluster, unit, Purpose.STARVATION))
     starved, until = starves_until(cluster, unit, now)
-    if not starved or cluster.settings.predicting or _held(cluster, unit, Purpose.PROMISE):
+    if not starved or cluster.settings.predicting or holds_of(cluster, unit, Purpose.PROMISE):
         return
     rivals = [hold for hold in cluster.holds.values() if hold.purpose is Purpose.STARVATION]
     if rivals and min(_age(each.placement.pod) for each in rivals) < min(map(_age, unit.pods)):
@@ -70,10 +72,6 @@ def _age(pod: Pod) -> tuple[float, str]:
     return pod.created, pod.key
 
 
-def _held(cluster: Cluster, unit: Unit, purpose: Purpose) -> list[Hold]:
-    return [hold for pod in unit.pods for hold in own_holds(cluster, pod) if hold.purpose is purpose]
-
-
 def _samples(unit: Unit) -> list[Pod]:
     return list({(pod.priority, pod.may_preempt, pod.terms.quota, pod.namespace): pod for pod in unit.pods}.values())
 
@@ -81,17 +79,24 @@ def _samples(unit: Unit) -> list[Pod]:
 def _best_way(cluster: Cluster, unit: Unit, *, patient: bool) -> list[Preemption]:
     ways = []
     with cluster.trial(), cluster.accounts.foreseeing():
-        release(cluster, [hold for pod in unit.pods for hold in own_holds(cluster, pod)])
+        release(cluster, holds_of(cluster, unit))
         for domain in _domains(cluster, unit, patient):
-            with cluster.trial():
-                clearing = _Clearing(cluster, domain, unit, patient)
-                order = unit.pods if unit.gathers else sorted(unit.pods, key=packing_order)
-                placed, _ = seat_members(cluster, unit, order, clearing.seat)
-            if placed and unit.is_served_by(each.pod for each in placed):
-                ways.append(clearing)
+            if way := _way(cluster, unit, _Clearing(cluster, domain, unit, patient)):
+                ways.append(way)
+                # The gangs that it breaks may leave so much room that earlier victims could have stayed.
+                if way.harm.gangs_broken and len(way.steps) > 1:
+                    ways += filter(None, [_way(cluster, unit, _Clearing(cluster, domain, unit, patient).after(way))])
             if len(ways) * len(unit.pods) >= _ENOUGH_MEMBERS:
                 break
     return min(ways, key=lambda way: way.harm).steps if ways else []
+
+
+def _way(cluster: Cluster, unit: Unit, clearing: "_Clearing") -> "_Clearing | None":
+    with cluster.trial():
+        clearing.begin()
+        order = unit.pods if unit.gathers else sorted(unit.pods, key=packing_order)
+        placed, _ = seat_members(cluster, unit, order, clearing.seat)
+    return clearing if unit.is_served_by(each.pod for each in placed) else None
 
 
 def _domains(cluster: Cluster, unit: Unit, patient: bool) -> Iterator[Mask | None]:
@@ -113,17 +118,31 @@ class _Clearing:
         self._short = dict(unit.needs) if any(unit.needs.values()) else {unit.pods[0].terms.gang: 1}
         # Surveying every node is the dear part, and members of one kind get nearly the same answer.
         self._openings: dict[Hashable, list[tuple[Harm, str]]] = {}
+        self._breaking: list[tuple[Harm, Preemption]] = []
+        self._given: list[tuple[Harm, Preemption]] = []
         self.steps: list[Preemption] = []
         self.harm = Harm(0, 0, NOBODY, 0, 0)
+
+    def after(self, other: Self) -> Self:
+        """Begin with those of another's evictions that break gangs."""
+        self._given = other._breaking
+        return self
+
+    def begin(self) -> None:
+        for harm, step in self._given:
+            self._evict(harm, step)
 
     def seat(self, pod: Pod) -> Placement | None:
         if self._short.get(pod.terms.gang, 0) <= 0:
             return None
-        free = fit.choose(self._cluster, pod, self._domain, tightest=True)
+        free = draw(self._cluster, pod, self._domain) if self._cluster.reservations else None
+        free = free or fit.choose(self._cluster, pod, self._domain, tightest=True)
         if not (step := Preemption(free, ()) if free else self._evict_for(pod)):
             return None
         self._cluster.hold(Hold(step.nominee, Purpose.BIND))
         self._short[pod.terms.gang] -= 1
+        for _, given in () if self.steps else self._given:
+            step = Preemption(step.nominee, (*given.victims, *step.victims), given.reclaimed | step.reclaimed)
         self.steps.append(step)
         return step.nominee
 
@@ -141,12 +160,16 @@ class _Clearing:
             return None
         harm, step = found
         clear_costless(cluster, entitlement, step.nominee.node)
-        for victim in step.victims:
-            cluster.disrupt(victim.pod)
-            cluster.remove(victim.pod.uid)
+        self._evict(harm, step)
         self._forget_if_spent(known, entitlement, step)
-        self.harm = self.harm.plus(harm)
         return step
+
+    def _evict(self, harm: Harm, step: Preemption) -> None:
+        for victim in step.victims:
+            self._cluster.disrupt(victim.pod)
+            self._cluster.remove(victim.pod.uid)
+        self.harm = self.harm.plus(harm)
+        self._breaking += [(harm, step)] * bool(harm.gangs_broken)
 
     def _forget_if_spent(self, known: list[tuple[Harm, str]], entitlement: Entitlement, step: Preemption) -> None:
         cluster, node = self._cluster, step.nominee.node

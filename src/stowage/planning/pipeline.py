@@ -9,12 +9,14 @@ from stowage.model.node import NodeState
 from stowage.model.plan import GroupState, Plan, ScaleUp, Unplaced
 from stowage.model.pod import Pod
 from stowage.model.snapshot import Fleet, Snapshot
-from stowage.planning.growth import EXPENDABLE_BELOW, Purchase, grow, may_buy
+from stowage.planning.growth import EXPENDABLE_BELOW, grow, may_buy
+from stowage.planning.joint_purchase import Purchase
+from stowage.planning.lending import lend
 from stowage.planning.promises import keep_promises
 from stowage.planning.rebalance import rebalance
 from stowage.planning.scale_down import scale_down
 from stowage.planning.scale_up import prospects
-from stowage.planning.schedule import Outcome, schedule
+from stowage.planning.schedule import Outcome, refusal_of, schedule
 from stowage.planning.units import admit, likeness
 
 
@@ -30,6 +32,8 @@ def decide(cluster: Cluster, pending: Sequence[Pod], fleet: Fleet, now: float) -
     # 1. Admit, claim holds, place and preempt, on the nodes that are there.
     keep_promises(cluster, promises, pending, now)
     scheduled = schedule(cluster, admit(cluster, pending), now)
+    waiting = {pod.uid for pod in scheduled.unplaced}
+    scheduled.add(lend(cluster, lambda pod: pod.uid in waiting))
 
     # 2. Move a few pods, where that opens room for one that waits or cools a node.
     buyers = [pod for pod in scheduled.unplaced if pod.uid not in scheduled.refusals and may_buy(cluster, pod)]
@@ -61,18 +65,20 @@ def decide(cluster: Cluster, pending: Sequence[Pod], fleet: Fleet, now: float) -
 
 
 def _explained(cluster: Cluster, fleet: Fleet, scheduled: Outcome, purchase: Purchase) -> tuple[Unplaced, ...]:
-    served = {each.pod.uid for each in (*purchase.promised, *purchase.growth.placements)}
+    served = {pod.uid for pod in purchase.served}
+    started = {pod.terms.gang for pod in purchase.served}
     known: dict[Hashable, Unplaced] = {}
     unplaced = []
     for pod in sorted(scheduled.unplaced, key=lambda pod: pod.queue_order):
         if pod.uid in served:
             continue
-        if refusal := scheduled.refusals.get(pod.uid):
-            unplaced.append(Unplaced(pod, refusal, purchase.refused.get(pod.uid, "")))
+        if (refusal := scheduled.refusals.get(pod.uid)) and pod.terms.gang not in started:
+            expendable = why_not_bought(cluster, fleet, pod) if pod.priority < EXPENDABLE_BELOW else ""
+            unplaced.append(Unplaced(pod, refusal, purchase.refused.get(pod.uid, expendable)))
             continue
         if (twin := known.get(likeness(pod))) is None:
             not_bought = why_not_bought(cluster, fleet, pod, purchase.growth.scale_ups)
-            twin = known[likeness(pod)] = Unplaced(pod, scheduled.refusal(cluster, pod), not_bought)
+            twin = known[likeness(pod)] = Unplaced(pod, refusal_of(cluster, pod), not_bought)
         unplaced.append(replace(twin, pod=pod))
     return tuple(unplaced)
 

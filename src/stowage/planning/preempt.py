@@ -1,6 +1,6 @@
 """Nominate a node for a pod, and keep the room there while others leave."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -38,11 +38,11 @@ def may_preempt(entitlement: Entitlement) -> bool:
     return entitlement.pod.may_preempt and not entitlement.pod.terms.stands_for and not entitlement.is_empty
 
 
-def carry_out(cluster: Cluster, preemptions: Iterable[Preemption], now: float) -> None:
+def carry_out(cluster: Cluster, preemptions: Sequence[Preemption], now: float) -> None:
+    for victim in (victim for each in preemptions for victim in each.victims):
+        cluster.disrupt(victim.pod)
+        cluster.add(replace(victim, pod=replace(victim.pod, terminating=True)))
     for preemption in preemptions:
-        for victim in preemption.victims:
-            cluster.disrupt(victim.pod)
-            cluster.add(replace(victim, pod=replace(victim.pod, terminating=True)))
         _nominate(cluster, preemption.nominee, now + NOMINATION_SECONDS)
 
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from stowage.engine import fit
 from stowage.engine.cluster import Cluster
+from stowage.engine.layout import Mask
 from stowage.engine.reserved import accepts
 from stowage.model.batch import GPU
 from stowage.model.pod import Grant, Placement, Pod, Purpose
@@ -16,16 +17,16 @@ from stowage.planning.displace import release
 _ANY_CARD_MIB = 1 << 20
 
 
-def draw(cluster: Cluster, pod: Pod) -> Placement | None:
+def draw(cluster: Cluster, pod: Pod, among: Mask | None = None) -> Placement | None:
     """The lowest order wins, and then the reservation that the pod leaves fullest. Nothing is changed."""
     if pod.terms.ignores_reservations:
         with cluster.trial():
             release(cluster, [hold for hold in cluster.holds.values() if hold.purpose is Purpose.RESERVATION])
-            return fit.choose(cluster, pod)
+            return fit.choose(cluster, pod, among)
     offers = [
         (each.order, -_fullness(cluster, each, placement), each.name, placement)
         for each in cluster.reservations_for(pod)
-        if (placement := _within(cluster, each, pod))
+        if (among is None or among[cluster.ledger.rows[each.node]]) and (placement := _within(cluster, each, pod))
     ]
     return min(offers, key=lambda offer: offer[:3])[3] if offers else None
 

@@ -1,6 +1,8 @@
 """Give pending pods room on the nodes that are there: what is held for them, what is free, or another's."""
 
+from collections import deque
 from collections.abc import Hashable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -12,11 +14,11 @@ from stowage.model.plan import Preemption, Refusal
 from stowage.model.pod import Placement, Pod, Purpose, Unit
 from stowage.model.reason import Reason
 from stowage.planning.displace import release
-from stowage.planning.gangs import place_gang, why_not_tried
+from stowage.planning.gangs import awaits_peers, place_gang, why_left_out, why_not_tried
 from stowage.planning.job_preemption import hold_freed_room, preempt_for
 from stowage.planning.preempt import preempt, renominate
-from stowage.planning.seating import has_claims, own_holds, seat
-from stowage.planning.units import likeness
+from stowage.planning.seating import has_claims, holds_of, seat
+from stowage.planning.units import admit, likeness
 
 
 @dataclass
@@ -27,6 +29,12 @@ class Outcome:
     unplaced: list[Pod] = field(default_factory=list)
     # By UID, for the members of gangs. A member that would fit alone cannot be diagnosed alone.
     refusals: dict[str, Refusal] = field(default_factory=dict)
+
+    def add(self, placements: Sequence[Placement]) -> None:
+        """Of pods that were unplaced."""
+        uids = {each.pod.uid for each in placements}
+        self.placed += placements
+        self.unplaced = [pod for pod in self.unplaced if pod.uid not in uids]
 
     def refusal(self, cluster: Cluster, pod: Pod) -> Refusal:
         return self.refusals.get(pod.uid) or refusal_of(cluster, pod)
@@ -61,8 +69,7 @@ def refusal_of(cluster: Cluster, pod: Pod) -> Refusal:
 
 def _awaits_others(cluster: Cluster, unit: Unit) -> bool:
     pod = unit.pods[0]
-    peers = pod.shape.constraints.spreads or any(not term.repels for term in pod.shape.constraints.peers)
-    return bool(peers or (cluster.reservations and cluster.reservations_for(pod)))
+    return awaits_peers(pod) or bool(cluster.reservations and cluster.reservations_for(pod))
 
 
 def _offer_each(cluster: Cluster, units: Sequence[Unit], highest: int, now: float, outcome: Outcome) -> list[Unit]:
@@ -70,7 +77,9 @@ def _offer_each(cluster: Cluster, units: Sequence[Unit], highest: int, now: floa
     refused = []
     # Until something changes, what failed for one pod will fail for its twins.
     hopeless: set[Hashable] = set()
-    for unit in units:
+    queue = deque(units)
+    while queue:
+        unit = queue.popleft()
         pod, nominated = unit.pods[0], len(outcome.preemptions)
         if unit.is_gang:
             if not _offer_gang(cluster, unit, now, outcome):
@@ -90,6 +99,9 @@ def _offer_each(cluster: Cluster, units: Sequence[Unit], highest: int, now: floa
                 hopeless.add(likeness(pod))
         for preemption in outcome.preemptions[nominated:]:
             _secure(cluster, preemption.nominee.pod, highest)
+        if any(victim.pod.terms.gang for each in outcome.preemptions[nominated:] for victim in each.victims):
+            # A gang that has lost members needs more of those that wait.
+            queue = deque(admit(cluster, (pod for each in queue for pod in each.pods)))
     return refused
 
 
@@ -101,31 +113,33 @@ def _secure(cluster: Cluster, nominee: Pod, priority: int) -> None:
 
 
 def _offer_gang(cluster: Cluster, unit: Unit, now: float, outcome: Outcome) -> bool:
-    placed = place_gang(cluster, unit)
+    # One that was admitted whole is finished, even if its team's share has shrunk since.
+    with cluster.accounts.supposing({}) if unit.resumed else nullcontext():
+        placed = place_gang(cluster, unit)
     if not isinstance(placed, Refusal):
         outcome.placed += placed
-        _leave_out(unit, placed, outcome)
+        _leave_out(cluster, unit, placed, outcome)
         return True
     if why_not_tried(cluster, unit):
-        release(cluster, [hold for pod in unit.pods for hold in own_holds(cluster, pod)])
+        release(cluster, holds_of(cluster, unit))
     elif preemptions := preempt_for(cluster, unit, now):
         outcome.preemptions += preemptions
-        _leave_out(unit, [each.nominee for each in preemptions], outcome, placed)
+        _leave_out(cluster, unit, [each.nominee for each in preemptions], outcome)
         return True
     elif Reason.ELASTIC_QUOTA_EXCEEDED in placed.reasons:
-        starving = (hold for pod in unit.pods for hold in own_holds(cluster, pod) if hold.purpose is Purpose.STARVATION)
-        release(cluster, list(starving))
+        release(cluster, holds_of(cluster, unit, Purpose.STARVATION))
     else:
         hold_freed_room(cluster, unit, now)
     outcome.refusals |= dict.fromkeys((pod.uid for pod in unit.pods), placed)
     return False
 
 
-def _leave_out(unit: Unit, served: Sequence[Placement], outcome: Outcome, refusal: Refusal | None = None) -> None:
-    """Members beyond the minimum wait as any pod does."""
-    uids = {each.pod.uid for each in served}
+def _leave_out(cluster: Cluster, unit: Unit, served: Sequence[Placement], outcome: Outcome) -> None:
+    uids, known = {each.pod.uid for each in served}, {}
     for pod in unit.pods:
         outcome.refusals.pop(pod.uid, None)
         if pod.uid not in uids:
+            if (kind := likeness(pod)) not in known:
+                known[kind] = why_left_out(cluster, unit, pod)
             outcome.unplaced.append(pod)
-            outcome.refusals |= {pod.uid: refusal} if refusal else {}
+            outcome.refusals[pod.uid] = known[kind]

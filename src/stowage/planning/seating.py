@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from stowage.engine import fit
 from stowage.engine.cluster import Cluster
 from stowage.engine.rules.volumes import untried_nodes
-from stowage.model.pod import Hold, Placement, Pod, Purpose
+from stowage.model.pod import Hold, Placement, Pod, Purpose, Unit
 from stowage.planning import reservations
 from stowage.planning.displace import displace_holds, release
 
@@ -41,6 +41,10 @@ def own_holds(cluster: Cluster, pod: Pod) -> list[Hold]:
     return [hold for hold in cluster.holds_for(pod) if hold.claimant == pod.uid]
 
 
+def holds_of(cluster: Cluster, unit: Unit, purpose: Purpose | None = None) -> list[Hold]:
+    return [hold for pod in unit.pods for hold in own_holds(cluster, pod) if purpose in (None, hold.purpose)]
+
+
 def has_claims(cluster: Cluster, pod: Pod) -> bool:
     """Whether it might fit where its twins do not."""
     return bool(cluster.holds_for(pod) or (cluster.reservations and cluster.reservations_for(pod)))
@@ -50,7 +54,7 @@ def _claim(cluster: Cluster, pod: Pod) -> Placement | None:
     """Take up room that is held for the pod. If that is not ready, any other will do, even its own."""
     for hold in cluster.holds_for(pod):
         # A pod that we evicted to save a node must not lose its place in a quota by that.
-        excused = cluster.accounts.excusing(pod) if hold.purpose is Purpose.MOVE else nullcontext()
+        excused = cluster.accounts.excusing([pod]) if hold.purpose is Purpose.MOVE else nullcontext()
         with excused, cluster.trial() as trial:
             cluster.remove(hold.id)
             held = replace(hold.placement, pod=pod)

@@ -53,18 +53,19 @@ def placed_members(cluster: Cluster, gang: str) -> list[Pod]:
     return [each.placement.pod for each in settled if not each.placement.pod.terminating]
 
 
-def still_needs(cluster: Cluster, gang: Gang) -> int:
-    """How many more members must be placed at once."""
+def still_needs(cluster: Cluster, gang: Gang, waiting: Sequence[Pod] = ()) -> int:
+    """How many more members must be placed at once. Those of an earlier run of the same name do not count."""
     placed = placed_members(cluster, gang.name)
     match gang.quorum:
         case Quorum.ONLY_WAITING:
             counted = sum(not pod.terms.sealed for pod in placed)
         case Quorum.WAITING_AND_RUNNING:
             counted = len(placed)
-        case _ if any(pod.terms.sealed for name in gang.group for pod in placed_members(cluster, name)):
+        case _ if was_whole(cluster, gang.group):
             return 0
         case _:
-            counted = len(placed) + cluster.surroundings.succeeded.get(gang.name, 0)
+            controllers = {pod.controller for pod in (*placed, *waiting)} - {""}
+            counted = len(placed) + sum(cluster.surroundings.succeeded.get((gang.name, it), 0) for it in controllers)
     return max(gang.minimum - counted, 0)
 
 
@@ -74,6 +75,10 @@ def together(first: str, waiting: Collection[Gang]) -> list[str]:
     while more := {name for gang in waiting if not names.isdisjoint(gang.group) for name in gang.group} - names:
         names |= more
     return sorted(names)
+
+
+def was_whole(cluster: Cluster, gangs: Iterable[str]) -> bool:
+    return any(pod.terms.sealed for name in gangs for pod in placed_members(cluster, name))
 
 
 def is_begun(cluster: Cluster, gang: str) -> bool:
@@ -86,11 +91,13 @@ def _units(cluster: Cluster, waiting: Mapping[str, Sequence[Pod]], known: Mappin
     for name, own in waiting.items():
         placed = placed_members(cluster, name)
         gang = known.get(name) or (cluster.gang_of(placed[0]) if placed else cluster.surroundings.gangs.get(name))
+        if gang is None and not own and was_whole(cluster, waiting):
+            continue  # It has finished.
         if gang is None:
             obstacles.append(f"There is no PodGroup {name}." if own else f"Gang {name}, of its group, does not exist.")
             continue
         gangs.append(gang)
-        needs[name] = still_needs(cluster, gang)
+        needs[name] = still_needs(cluster, gang, own)
         if gang.problem:
             obstacles.append(f"Gang {name} cannot be scheduled: {gang.problem}.")
         elif len(own) < needs[name]:

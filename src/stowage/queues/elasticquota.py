@@ -1,5 +1,6 @@
 """What Stowage's own elastic quotas would admit."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from stowage.engine.accounts import charge
@@ -32,12 +33,12 @@ class ElasticQuotas(CapacitySource):
             raise ClusterError(f"ElasticQuota {name} admits nothing: {own.problem}.")
         if own.is_parent:
             yield Admission(0, f"ElasticQuota {name} is a parent, and takes no pods of its own.")
-        needed = max((request.memory_mib for request in demand.devices), default=0)
+        needed = min((request.memory_mib for request in demand.devices), default=0)
         cost = charge(demand, accounts.quotas.vendors, next((it for it in probe.card_sizes_mib if it >= needed), 0))
         shares = accounts.shares_if_asking(name, cost)
         limits = [(each, "share", shares[each.name].runtime, accounts.used) for each in lineage]
         if probe.pod.terms.guaranteed and not own.common:
-            limits.append((own, "min", shares[name].guarantee, accounts.guaranteed))
+            limits.append((own, "min", Counter(own.min), accounts.guaranteed))
         for quota, what, most, used in limits:
             for resource in sorted(quota.max.keys() & cost.keys()):
                 pods = max(most[resource] - used[quota.name][resource], 0) // cost[resource]

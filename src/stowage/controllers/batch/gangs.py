@@ -19,6 +19,8 @@ log = structlog.get_logger()
 
 # A new leader first gets the chance to finish what the last one began, however long ago that was.
 _FIRST_CHANCE_SECONDS = 5.0
+# Members that are decided together are bound about this close together, or closer.
+_WAVE_SECONDS = 30.0
 
 
 class GangKeeper:
@@ -59,10 +61,15 @@ class GangKeeper:
                 await self._release(gang, provisional)
 
     def _is_whole(self, gang: Gang) -> bool:
-        cluster = self._mirror.cluster
-        known = {each.pod.terms.gang: cluster.gang_of(each.pod) for each in self._members(*gang.group)}
+        """A member that was bound with the others counts, even if it has finished since."""
+        mirror, cluster, members = self._mirror, self._mirror.cluster, self._members(*gang.group)
+        began = min((each.pod.terms.bound_at for each in members if _is_provisional(each)), default=0) - _WAVE_SECONDS
+        known = {each.pod.terms.gang: cluster.gang_of(each.pod) for each in members}
         group = [known.get(name) or cluster.surroundings.gangs.get(name) or Gang(name) for name in gang.group]
-        return not any(still_needs(cluster, each) for each in group)
+        return all(
+            still_needs(cluster, each) <= sum(it.bound_at >= began for it in mirror.finished.of(each.name))
+            for each in group
+        )
 
     async def _release(self, gang: Gang, members: list[PodRecord]) -> None:
         note = f"Gang {gang.name} was still incomplete {gang.timeout:g} s after its first member was bound."
@@ -81,7 +88,7 @@ class GangKeeper:
         if is_anothers or not mirror.finished.watch.synced.is_set():
             return
         phases = Counter("Running" if each.running else "Pending" if each.node else "Unbound" for each in members)
-        phases.update({phase: mirror.finished.counts[metadata.key, phase] for phase in ("Succeeded", "Failed")})
+        phases.update(each.phase for each in mirror.finished.of(metadata.key))
         owners = sorted(
             {f"{metadata.namespace}/{each.pod.owner.partition('/')[2]}" for each in members if each.pod.owner}
         )

@@ -1,8 +1,10 @@
 """One slow loop for all of it. With none of these objects, a step does nothing."""
 
 import asyncio
+import time
 from collections import Counter
 
+import msgspec
 import structlog
 
 from stowage.controllers.announcer import Announcer
@@ -12,6 +14,7 @@ from stowage.controllers.batch.scribe import Scribe
 from stowage.controllers.mirror import Mirror
 from stowage.engine.network import path_of
 from stowage.formats.koordinator import network, quotas
+from stowage.formats.objects import wire
 from stowage.kube import paths
 from stowage.kube.api import Api
 from stowage.model.reason import Change
@@ -19,6 +22,8 @@ from stowage.model.reason import Change
 log = structlog.get_logger()
 
 _STEP_SECONDS = 0.5
+# For deadlines and retries, when nothing changes.
+_IDLE_STEP_SECONDS = 3.0
 
 
 class Keeper:
@@ -37,8 +42,12 @@ class Keeper:
         )
 
         async def repeat(index: int) -> None:
+            seen, due = -1, 0.0
             while True:
                 await asyncio.sleep(_STEP_SECONDS)
+                if mirror.revision == seen and time.monotonic() < due:
+                    continue
+                seen, due = mirror.revision, time.monotonic() + _IDLE_STEP_SECONDS
                 try:
                     await steps[index]()
                     scribes[index].forget_the_rest()
@@ -53,6 +62,12 @@ class Keeper:
             self._network_status = None
 
     async def _report(self, scribe: Scribe) -> None:
+        for kind, raw, error in self._mirror.unreadable.values():
+            if kind.optional:
+                source = msgspec.json.decode(raw)
+                metadata, namespaced = wire.decode(raw, wire.Named).metadata, "namespace" in source["metadata"]
+                note = f"It cannot be read, so it is left out: {error}"
+                scribe.complain(source["apiVersion"], source["kind"], metadata, note, namespaced=namespaced)
         await self._report_quotas(scribe)
         if topology := self._mirror.background.get(network.ClusterNetworkTopology, network.NAME):
             await self._report_network(scribe, topology)
@@ -61,14 +76,15 @@ class Keeper:
         mirror, accounts = self._mirror, self._mirror.cluster.accounts
         tree = mirror.background.quota_tree(mirror.config.hami)
         for source, fault in tree.faults:
-            scribe.complain(source.api_version, "ElasticQuota", source.metadata, f"{fault[0].upper()}{fault[1:]}.")
+            scribe.complain(source.api_version, "ElasticQuota", source.metadata, fault)
         for name, source in tree.objects.items():
             if share := accounts.shares().get(name):
                 figures = {"runtime": share.runtime, "request": share.demand, "guaranteed": share.guarantee}
                 figures["non_preemptible_used"] = Counter(accounts.guaranteed[name])
                 body = quotas.status_patch(source, mirror.config.hami, accounts.used[name], **figures)
                 path = paths.custom(source.collection, name, source.metadata.namespace)
-                await scribe.patch(path, source.metadata.uid, body)
+                # Its status is no subresource, so replacing the object wipes it.
+                await scribe.patch(path, source.metadata.uid, body, (body, bool(source.status.used)))
 
     async def _report_network(self, scribe: Scribe, source: network.ClusterNetworkTopology) -> None:
         found = source.network()

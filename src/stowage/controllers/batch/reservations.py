@@ -24,7 +24,7 @@ class ReservationKeeper:
     async def step(self) -> None:
         mirror = self._mirror
         for source in list(mirror.background.all(Reservation)):
-            if source.spec.template.spec.scheduler_name in mirror.config.scheduler.names:
+            if source.scheduler in mirror.config.scheduler.names:
                 await self._keep(source, paths.custom(source.collection, source.metadata.name), time.time())
         self._first_owners = {
             uid: each for uid, each in self._first_owners.items() if uid in mirror.cluster.reservations
@@ -44,6 +44,8 @@ class ReservationKeeper:
         elif held and held.node and held.node not in mirror.nodes:
             await self._set_status(source, path, source.expired(f"Its node, {held.node}, has gone.", now))
         elif held and held.node:
+            if fault := held.stand_in.unsupported:
+                self._scribe.complain(source.api_version, "Reservation", source.metadata, fault, namespaced=False)
             owners = [each.placement for each in mirror.cluster.owners(held) if each.hold is None]
             if held.once and not owners and source.uid in self._first_owners:
                 owners = [self._first_owners[source.uid]]

@@ -33,6 +33,7 @@ class Scribe:
         self._live.add(key := ("event", metadata.uid))
         if self._said.get(key) != note:
             self._said[key] = note
+            note = f"{note[0].upper()}{note[1:].rstrip('.')}."
             regarding = {"apiVersion": api_version, "kind": kind, "name": metadata.name, "uid": metadata.uid}
             scope = {"namespace": metadata.namespace} if namespaced else {}
             self._announcer.object_event(regarding | scope, "Invalid", "Reading", note, warning=True)

@@ -1,16 +1,18 @@
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 
 from stowage.engine.accounts import Accounts, charge
 from stowage.engine.cluster import Cluster
-from stowage.engine.layout import Integers, Refusals
+from stowage.engine.layout import Integers, Mask, Refusals
 from stowage.engine.rules.resources import quantity
 from stowage.engine.rules.rule import refuse
 from stowage.model.batch import GPU, GPU_MEMORY, WHOLE_CARD
 from stowage.model.node import Node, Resources
 from stowage.model.pod import Pod
 from stowage.model.reason import Reason
+from stowage.model.shape import Demand
 
 
 class ElasticQuota:
@@ -30,6 +32,25 @@ class ElasticQuota:
         return next(_objections(pod, card_sizes(cluster.ledger[rows[0]]), cluster.accounts))
 
 
+def within_max(cluster: Cluster, running: Pod) -> Mask | None:
+    """The nodes to which a pod could move without costing its quota more than that may have."""
+    accounts, demand = cluster.accounts, running.shape.demand
+    if not (demand.devices and (lineage := accounts.lineage(accounts.name_of(running)))):
+        return None
+    placement = cluster.placement(running.uid)
+    tenancy = (
+        next((each for each in cluster.tenants(placement.node) if each.id == running.uid), None) if placement else None
+    )
+    paid = accounts.cost_of(tenancy) if tenancy else Counter()
+
+    def is_affordable(sizes: tuple[int, ...] | None) -> bool:
+        more = [cost - paid for cost in _costs(demand, sizes or (), accounts)]
+        return not any(any(_excess(each, accounts.used[quota.name], quota.max)) for each in more for quota in lineage)
+
+    affordable: Mask = cluster.attributes.column(card_sizes, card_sizes).map(is_affordable, np.bool_)
+    return affordable
+
+
 def card_sizes(node: Node) -> tuple[int, ...]:
     return tuple(sorted({card.memory_mib for card in node.devices}))
 
@@ -46,9 +67,7 @@ def _objections(pod: Pod, sizes: tuple[int, ...], accounts: Accounts) -> Iterato
     own = lineage[0]
     if problem := own.problem or ("it is a parent, and takes no pods of its own" if own.is_parent else ""):
         yield f"quota {own.name} admits nothing: {problem}"
-    needed = min((request.memory_mib for request in demand.devices), default=0)
-    for size in [size for size in sizes if size >= needed] if demand.devices else [0]:
-        cost = charge(demand, accounts.quotas.vendors, size)
+    for cost in _costs(demand, sizes, accounts):
         for quota in lineage:
             limit = accounts.limit(quota)
             for resource, words in _excess(cost, accounts.held(quota.name), limit):
@@ -60,6 +79,12 @@ def _objections(pod: Pod, sizes: tuple[int, ...], accounts: Accounts) -> Iterato
             for resource, words in _excess(cost, accounts.guaranteed[own.name], least):
                 within = in_words(resource, least[resource])
                 yield f"{words} of quota {own.name}'s min of {within}, which holds all that may not be preempted"
+
+
+def _costs(demand: Demand, sizes: tuple[int, ...], accounts: Accounts) -> list[Counter[str]]:
+    needed = min((request.memory_mib for request in demand.devices), default=0)
+    usable = [size for size in sizes if size >= needed] if demand.devices else [0]
+    return [charge(demand, accounts.quotas.vendors, size) for size in usable]
 
 
 def _excess(cost: Resources, used: Resources, limit: Resources) -> Iterator[tuple[str, str]]:

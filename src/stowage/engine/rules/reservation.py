@@ -2,6 +2,7 @@ import numpy as np
 
 from stowage.engine.cluster import Cluster
 from stowage.engine.layout import Integers, Refusals
+from stowage.engine.reserved import accepts
 from stowage.engine.rules.rule import listing
 from stowage.model.pod import Pod
 from stowage.model.reason import Reason
@@ -20,5 +21,7 @@ class NeedsReservation:
     def describe(self, reason: Reason, pod: Pod, rows: Integers, cluster: Cluster) -> str:
         if names := [each.name for each in cluster.reservations_for(pod)]:
             return f"needs a reservation, and does not fit in what is left of {listing(names)}"
+        if names := [each.name for each in cluster.reservations.values() if not each.node and accepts(each, pod, {})]:
+            return f"needs a reservation, and waits for {listing(names)} to be placed"
         named = f"reservation {pod.terms.wish.name}" if pod.terms.wish and pod.terms.wish.name else "a reservation"
         return f"needs {named}, and none that it may use is available"

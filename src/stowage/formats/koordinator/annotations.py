@@ -1,5 +1,6 @@
 """Most of Koordinator's annotations hold JSON."""
 
+import re
 from typing import TypeVar
 
 import msgspec
@@ -7,6 +8,7 @@ import msgspec
 from stowage.formats.objects import wire
 
 SCHEDULING = "scheduling.koordinator.sh/"
+SCHEDULER_LABEL = f"{SCHEDULING}scheduler-name"
 
 Content = TypeVar("Content")
 
@@ -23,3 +25,7 @@ def json_in(metadata: wire.Metadata, key: str, type_: type[Content]) -> Content 
 
 def as_json(content: object) -> str:
     return msgspec.json.encode(content, order="sorted").decode()
+
+
+def integer_in(text: str | None) -> int | None:
+    return int(text) if text and re.fullmatch(r"-?[0-9]{1,18}", text) else None

@@ -2,9 +2,9 @@
 
 from collections import Counter
 from contextlib import suppress
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
-from stowage.formats.koordinator.annotations import SCHEDULING, json_in
+from stowage.formats.koordinator.annotations import SCHEDULING, integer_in, json_in
 from stowage.formats.koordinator.network import layer_named
 from stowage.formats.objects import wire
 from stowage.formats.objects.wire import Named, Wire
@@ -47,7 +47,7 @@ class LaterPodGroup(PodGroup, frozen=True):
 
 class _Strategy(Wire, frozen=True):
     layer: str = ""
-    strategy: str = ""
+    strategy: Literal["MustGather", "PreferGather"] = "PreferGather"
 
 
 class _Gathering(Wire, frozen=True):
@@ -65,7 +65,7 @@ def declared_by(pod: wire.Metadata) -> Gang | None:
     if minimum is None or any(map(pod.labels.get, _GROUP_LABELS)):
         return None
     name, timeout = gang_name(pod), 0.0
-    if (number := _integer(minimum)) is None:
+    if (number := integer_in(minimum)) is None:
         return Gang(name, group=(name,), problem=f"its min-available is {minimum[:40]!r}, which is not a whole number")
     with suppress(ValueError):
         timeout = parse_duration(pod.annotations.get(f"{_GANG}waiting-time", ""))
@@ -73,11 +73,11 @@ def declared_by(pod: wire.Metadata) -> Gang | None:
 
 
 def rank_of(pod: wire.Metadata) -> int | None:
-    return _integer(pod.annotations.get(_RANK, ""))
+    return integer_in(pod.annotations.get(_RANK, ""))
 
 
 def bound_at(pod: wire.Metadata) -> float:
-    return _integer(pod.annotations.get(BOUND_AT, "")) or 0.0
+    return integer_in(pod.annotations.get(BOUND_AT, "")) or 0.0
 
 
 def is_sealed(pod: wire.Metadata) -> bool:
@@ -132,7 +132,3 @@ def _gang(name: str, metadata: wire.Metadata, minimum: int, timeout: float) -> G
         gathers=gathering is not None,
         within=tuple(layer_named(each.layer) for each in strategies if each.strategy == "MustGather"),
     )
-
-
-def _integer(text: str) -> int | None:
-    return int(text) if text.isascii() and text.isdecimal() and len(text) < 19 else None

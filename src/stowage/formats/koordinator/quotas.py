@@ -117,9 +117,9 @@ def read_tree(sources: Iterable[ElasticQuota], names: HamiConfig) -> Tree:
     by_namespace: dict[str, str] = {}
     for name, source in objects.items():
         try:
+            # These come first, so that another fault does not set its namespaces free.
+            by_namespace = dict.fromkeys(source.namespaces(), name) | by_namespace
             quotas[name] = _quota(source, currency)
-            for namespace in source.namespaces():
-                by_namespace.setdefault(namespace, name)
         except ValueError as error:
             quotas[name] = batch.ElasticQuota(name, problem=str(error))
     by_namespace |= {name: name for name, source in objects.items() if source.metadata.namespace == name}

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from stowage.formats.config import HamiConfig
-from stowage.formats.koordinator.annotations import SCHEDULING, as_json, json_in
+from stowage.formats.koordinator.annotations import SCHEDULER_LABEL, SCHEDULING, as_json, integer_in, json_in
 from stowage.formats.objects import wire
 from stowage.formats.objects.constraints import label_selector
 from stowage.formats.objects.pods import PodReader
@@ -23,6 +23,7 @@ from stowage.model.selectors import NODE_NAME, Taint, exactly
 
 PENDING, AVAILABLE, SUCCEEDED, FAILED = "Pending", "Available", "Succeeded", "Failed"
 _CARDS = "stowage.dev/reserved-cards"
+_EDITED = "its template has changed since it was placed, and it keeps what it had. Recreate it to change that"
 _HIGHEST_PRIORITY = 2**31 - 1
 
 Body = dict[str, Any]
@@ -72,11 +73,12 @@ class _Card(Wire, frozen=True, omit_defaults=True):
 
 
 class _Cards(Wire, frozen=True):
-    """Stored on the object, so that the same cards are held after a restart."""
+    """Stored on the object, so that the same room is held after a restart, whatever its template says by then."""
 
     version: Literal[1]
     node: str
     cards: tuple[_Card, ...]
+    resources: dict[str, int] | None = None
 
 
 class Reservation(Named, frozen=True):
@@ -88,6 +90,11 @@ class Reservation(Named, frozen=True):
     @property
     def uid(self) -> str:
         return self.metadata.uid or f"Reservation/{self.metadata.name}"
+
+    @property
+    def scheduler(self) -> str:
+        template = self.spec.template
+        return (template.metadata.labels | self.metadata.labels).get(SCHEDULER_LABEL) or template.spec.scheduler_name
 
     @property
     def has_ended(self) -> bool:
@@ -132,8 +139,11 @@ class Reservation(Named, frozen=True):
         options = json_in(self.metadata, f"{SCHEDULING}reservation-restricted-options", _Options) or _Options()
         covered = {name if name in reserved else GPU for name in options.resources if name in reserved or "/" in name}
         restricted = tuple(sorted(covered or {*reserved, GPU})) if spec.allocate_policy == "Restricted" else ()
-        order, stored = _number(labels.get(f"{SCHEDULING}reservation-order")), self._stored()
+        order, stored = integer_in(labels.get(f"{SCHEDULING}reservation-order")), self._stored()
         limits = (each.resources.limits | each.resources.requests for each in spec.template.spec.containers)
+        if stored and stored.resources not in (None, dict(demand.resources)):
+            held = replace(demand, resources=tuple(sorted((stored.resources or {}).items())))
+            stand_in = replace(stand_in.asking(held), unsupported=_EDITED)
         return model.Reservation(
             stand_in=stand_in,
             owners=tuple(map(_owner, spec.owners)),
@@ -142,7 +152,7 @@ class Reservation(Named, frozen=True):
             expires=self.expiry,
             once=spec.allocate_once,
             restricted=restricted,
-            most_owners=next((_number(each[PODS]) for each in limits if PODS in each), None),
+            most_owners=next((integer_in(each[PODS]) for each in limits if PODS in each), None),
             closed=spec.unschedulable or self.metadata.deletion_timestamp is not None,
             taints=tuple(Taint(each.key, each.value, each.effect) for each in spec.taints),
             order=order or float("inf"),
@@ -164,7 +174,9 @@ class Reservation(Named, frozen=True):
             annotations=template.metadata.annotations | own.annotations,
             creation_timestamp=own.creation_timestamp,
         )
-        priority = _number(metadata.labels.get("koordinator.sh/priority")) if spec.priority is None else spec.priority
+        priority = (
+            integer_in(metadata.labels.get("koordinator.sh/priority")) if spec.priority is None else spec.priority
+        )
         pod = reader.read(wire.Pod(metadata, replace(spec, node_name="", volumes=()))).pod
         demand = pod.shape.demand
         return replace(
@@ -172,7 +184,7 @@ class Reservation(Named, frozen=True):
                 replace(demand, resources=tuple(each for each in demand.resources if each[0] != PODS))
             ),
             uid=self.uid,
-            scheduler=pod.scheduler if spec is template.spec else template.spec.scheduler_name,
+            scheduler=self.scheduler,
             priority=_HIGHEST_PRIORITY if priority is None else priority,
             terms=replace(pod.terms, stands_for=own.name, wish=None, ignores_reservations=False),
         )
@@ -183,7 +195,7 @@ class Reservation(Named, frozen=True):
             _Card(each.container, each.device, each.memory_mib, each.cores, each.transient, each.cut)
             for each in placement.grants
         )
-        text = as_json(_Cards(1, placement.node, tuple(cards)))
+        text = as_json(_Cards(1, placement.node, tuple(cards), dict(placement.pod.shape.demand.resources)))
         return None if self.metadata.annotations.get(_CARDS) == text else {"annotations": {_CARDS: text}}
 
     def waiting(self, message: str, now: float) -> Body:
@@ -228,11 +240,6 @@ def _owner(owner: _Owner) -> model.Owner:
     selector = None if owner.label_selector is None else label_selector(owner.label_selector)
     namespace = pod.namespace or controller.namespace
     return model.Owner(namespace, pod.name, pod.uid, controller.kind, controller.name, controller.uid, selector)
-
-
-def _number(text: str | None) -> int | None:
-    digits = (text or "").removeprefix("-")
-    return int(text or "") if digits.isascii() and digits.isdecimal() and len(digits) < 19 else None
 
 
 def _amounts(placements: Sequence[Placement], names: HamiConfig) -> Counter[str]:

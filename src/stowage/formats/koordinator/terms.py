@@ -7,7 +7,7 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from stowage.formats.koordinator import gangs, quotas
-from stowage.formats.koordinator.annotations import SCHEDULING, as_json, json_in
+from stowage.formats.koordinator.annotations import SCHEDULER_LABEL, SCHEDULING, as_json, json_in
 from stowage.formats.objects import wire
 from stowage.formats.objects.constraints import node_terms
 from stowage.formats.objects.wire import Strings, Wire
@@ -15,11 +15,11 @@ from stowage.model.batch import ReservationWish, Terms
 from stowage.model.pod import Pod
 from stowage.model.selectors import NODE_NAME, Requirement, Toleration, exactly
 
-_SCHEDULER, _HINT = f"{SCHEDULING}scheduler-name", f"{SCHEDULING}scheduling-hint"
+_HINT = f"{SCHEDULING}scheduling-hint"
 _SPARED, _IGNORES = f"{SCHEDULING}disable-preemptible", f"{SCHEDULING}reservation-ignored"
 _WISH, _EXACT = f"{SCHEDULING}reservation-affinity", f"{SCHEDULING}exact-match-reservation"
 _DRAWN, _OPERATING_MODE = f"{SCHEDULING}reservation-allocated", f"{SCHEDULING}operating-mode"
-_KEYS = gangs.NAMING_KEYS | {_SCHEDULER, _HINT, _SPARED, _IGNORES, _WISH, _EXACT, _DRAWN, _OPERATING_MODE}
+_KEYS = gangs.NAMING_KEYS | {SCHEDULER_LABEL, _HINT, _SPARED, _IGNORES, _WISH, _EXACT, _DRAWN, _OPERATING_MODE}
 _KEYS |= {quotas.NAME, quotas.PREEMPTIBLE}
 
 
@@ -71,7 +71,7 @@ def with_terms(pod: Pod, source: wire.Pod) -> Pod:
         pod = replace(pod, unsupported=pod.unsupported or str(error))
     if labels.get(_OPERATING_MODE) == "Reservation":
         pod = replace(pod, unsupported="a pod that acts as a reservation is not supported; use a Reservation")
-    return replace(pod, terms=_shared(terms), scheduler=labels.get(_SCHEDULER) or pod.scheduler)
+    return replace(pod, terms=_shared(terms), scheduler=labels.get(SCHEDULER_LABEL) or pod.scheduler)
 
 
 def recorded(pod: Pod) -> dict[str, str]:

@@ -152,8 +152,7 @@ class Background:
     def reservations(self, reader: PodReader, now: float) -> tuple[model.Reservation, ...]:
         return tuple(each.read(reader) for each in self.all(Reservation) if not each.has_ended and now < each.expiry)
 
-    def surroundings(self, names: HamiConfig, succeeded: Mapping[str, int] | None = None) -> Surroundings:
-        """`succeeded` counts the members of each gang that have run to their end."""
+    def surroundings(self, names: HamiConfig, succeeded: Mapping[tuple[str, str], int] | None = None) -> Surroundings:
         topology = self.get(ClusterNetworkTopology, network.NAME)
         volumes = storage.Storage(
             self.all(storage.PersistentVolume),
