@@ -21,8 +21,8 @@ from stowage.kube.api import Api
 from stowage.model.plan import Preemption, Refusal
 from stowage.model.pod import Hold, Placement, Pod, Purpose, Unit
 from stowage.model.reason import Change, Reason
+from stowage.planning.idle_shares import lend
 from stowage.planning.job_preemption import starves_until
-from stowage.planning.lending import lend
 from stowage.planning.preempt import awaiting, renominate
 from stowage.planning.promises import keep_promises
 from stowage.planning.schedule import Outcome, schedule

@@ -16,8 +16,8 @@ from stowage.planning.buying.basket import Basket
 from stowage.planning.displace import release
 from stowage.planning.gangs import name_of, place_gang, why_left_out, why_not_tried
 from stowage.planning.growth import buys_nothing, grow
+from stowage.planning.idle_shares import lend, stuck_units
 from stowage.planning.job_preemption import preempt_for
-from stowage.planning.lending import lend, stuck_units
 from stowage.planning.pipeline import why_not_bought
 from stowage.planning.preempt import awaiting, renominate
 from stowage.planning.scale_up import prospects

@@ -7,8 +7,8 @@ from stowage.engine.shares import Share
 from stowage.model.group import Promise
 from stowage.model.pod import Pod, Purpose
 from stowage.model.snapshot import Fleet
+from stowage.planning.idle_shares import stuck_units
 from stowage.planning.joint_purchase import Purchase, Shopper
-from stowage.planning.lending import stuck_units
 from stowage.planning.scale_up import scale_up
 
 # As for Cluster Autoscaler, pods below this priority use spare room but never bring a node.

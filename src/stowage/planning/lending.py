@@ -1,80 +1,60 @@
-"""A share that its team cannot use is lent, so that shares never leave cards idle that a waiting pod could have."""
+"""How much of a node's idle CPU or memory can be lent to pods that may be throttled or evicted."""
 
-from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Sequence
 
-import numpy as np
-
-from stowage.engine import fit
-from stowage.engine.cluster import Cluster
-from stowage.engine.openings import emptied
-from stowage.model.plan import Refusal
-from stowage.model.pod import Placement, Pod, Purpose, Unit
-from stowage.model.reason import Reason
-from stowage.planning.gangs import place_gang
-from stowage.planning.seating import holds_of, seat
-from stowage.planning.units import admit, likeness
-
-_CURABLE = [0, *(reason for reason in Reason if reason.eviction_can_help)]
+from stowage.model.value import Value
 
 
-def lend(cluster: Cluster, may_place: Callable[[Pod], bool]) -> list[Placement]:
-    """Offer free room to each unit that is over its share, oldest first, as if no such unit but itself were asking."""
-    units, placed = stuck_units(cluster), []
-    hopeless: set[Hashable] = set()
-    with cluster.accounts.excusing(pod for unit in units for pod in unit.pods):
-        for unit in sorted(units, key=lambda unit: not holds_of(cluster, unit)):
-            if unit.obstacle or not all(map(may_place, unit.pods)) or likeness(unit.pods[0]) in hopeless:
-                continue
-            if found := _place(cluster, unit):
-                placed += found
-            elif not holds_of(cluster, unit):
-                hopeless.add(likeness(unit.pods[0]))
-    return placed
+class Terms(Value, frozen=True):
+    """Percentages of the node's capacity, except the last."""
+
+    # Batch pods may fill the node up to this.
+    threshold: int
+    # What an owner counts as: its `usage`, its `request`, or the larger, `maxUsageRequest`.
+    policy: str = "usage"
+    batch_cap: int | None = None
+    mid_cap: int = 100
+    # Of what no production pod has requested.
+    mid_unallocated: int = 0
 
 
-def stuck_units(cluster: Cluster) -> list[Unit]:
-    """Those that their team's share is of no use to: it is too small for them, or they could not run anyway."""
-    accounts = cluster.accounts
-    waiting = (pod for pod in accounts.waiting.values() if accounts.name_of(pod) and not _has_room(cluster, pod))
-    units = admit(cluster, waiting) if accounts.quotas.by_name else []
-    known: dict[Hashable, bool] = {}
-    empty = emptied(cluster.ledger.stock, cluster.ledger.allocatable) if units else cluster.ledger.stock
+class Owner(Value, frozen=True):
+    """A pod that batch pods must give way to."""
 
-    def could_fit(pod: Pod) -> bool:
-        if (kind := likeness(pod)) not in known:
-            allowed = np.isin(fit.obstacles(cluster, pod), _CURABLE)
-            known[kind] = bool((allowed & cluster.surveys.fits_in(empty, pod.shape.demand)).any())
-        return known[kind]
-
-    return [
-        unit
-        for unit in units
-        if unit.obstacle or _exceeds_share(cluster, unit) or not unit.is_served_by(filter(could_fit, unit.pods))
-    ]
+    request: int
+    # None until it has been measured.
+    usage: int | None
+    production: bool = True
 
 
-def _has_room(cluster: Cluster, pod: Pod) -> bool:
-    held = (Purpose.BIND.hold_id(pod.uid), Purpose.NOMINATION.hold_id(pod.uid))
-    return bool(cluster.placement(pod.uid)) or any(each in cluster.holds for each in held)
+class Books(Value, frozen=True):
+    """One resource of one node."""
+
+    capacity: int
+    owners: Sequence[Owner] = ()
+    # What is set aside for processes outside pods, and what they use.
+    reserved: int = 0
+    system: int = 0
+    # By the whole node.
+    used: int = 0
+    # What production pods have requested and are predicted never to use.
+    reclaimable: int = 0
 
 
-def _exceeds_share(cluster: Cluster, unit: Unit) -> bool:
-    accounts = cluster.accounts
-    cost = sum((accounts.estimate(pod.shape.demand) for pod in unit.needed), Counter[str]())
-    return any(
-        cost[resource] and accounts.used[quota.name][resource] + cost[resource] > most
-        for quota in accounts.lineage(accounts.name_of(unit.pods[0]))
-        for resource, most in accounts.limit(quota).items()
-    )
+def for_batch(books: Books, terms: Terms) -> int:
+    system = books.reserved if terms.policy == "request" else max(books.reserved, books.system)
+    spare = books.capacity * terms.threshold // 100 - system - sum(_charge(each, terms.policy) for each in books.owners)
+    return max(0, spare if terms.batch_cap is None else min(spare, books.capacity * terms.batch_cap // 100))
 
 
-def _place(cluster: Cluster, unit: Unit) -> list[Placement]:
-    """Those that are placed stay counted as demand, so that the next unit does not get the same share."""
-    for pod in unit.pods:
-        cluster.accounts.wait(pod)
-    found = place_gang(cluster, unit) if unit.is_gang else list(filter(None, [seat(cluster, unit.pods[0])]))
-    placed = [] if isinstance(found, Refusal) else found
-    for uid in {pod.uid for pod in unit.pods} - {each.pod.uid for each in placed}:
-        cluster.accounts.stop_waiting(uid)
-    return placed
+def for_mid(books: Books, terms: Terms) -> int:
+    reclaimed = min(books.reclaimable, books.capacity * terms.mid_cap // 100, books.capacity - books.used)
+    requested = sum(each.request for each in books.owners if each.production)
+    unallocated = books.capacity - max(books.reserved, books.system) - requested
+    return max(0, reclaimed) + max(0, unallocated) * terms.mid_unallocated // 100
+
+
+def _charge(owner: Owner, policy: str) -> int:
+    if owner.usage is None or policy == "request":
+        return owner.request
+    return max(owner.usage, owner.request) if policy == "maxUsageRequest" else owner.usage

@@ -10,8 +10,8 @@ from stowage.model.plan import GroupState, Plan, ScaleUp, Unplaced
 from stowage.model.pod import Pod
 from stowage.model.snapshot import Fleet, Snapshot
 from stowage.planning.growth import EXPENDABLE_BELOW, grow, may_buy
+from stowage.planning.idle_shares import lend
 from stowage.planning.joint_purchase import Purchase
-from stowage.planning.lending import lend
 from stowage.planning.promises import keep_promises
 from stowage.planning.rebalance import rebalance
 from stowage.planning.scale_down import scale_down
