@@ -50,9 +50,11 @@ def schedule(cluster: Cluster, units: Sequence[Unit], now: float) -> Outcome:
         refused = _offer_each(cluster, units, highest, now, outcome)
         # A pod may have been waiting for peers, or a reservation, that came after it in the queue.
         again = len(outcome.placed) > placed_before
+        # The first owner of a reservation frees the rest of it.
+        freed = any(each.pod.terms.reservation for each in outcome.placed[placed_before:])
         units = []
         for unit in refused:
-            if again and _awaits_others(cluster, unit):
+            if freed or (again and _awaits_others(cluster, unit)):
                 units.append(unit)
             else:
                 outcome.unplaced += unit.pods
