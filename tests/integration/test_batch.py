@@ -1,5 +1,6 @@
 """Gangs, quotas, reservations and the network with `stowage run`, under our own definitions and Koordinator's."""
 
+import asyncio
 import json
 from importlib.resources import files
 
@@ -18,6 +19,7 @@ from tests.batch.objects import (
     a_quota,
     a_reservation,
     cards,
+    edited,
     gathering,
     members,
     team,
@@ -25,7 +27,7 @@ from tests.batch.objects import (
 )
 from tests.builders import a_config, a_group, a_share
 from tests.integration.harness import NODES, PODS, by_name, events, eventually, read, refusal_of, running
-from tests.integration.manifests import apply, define, path_of
+from tests.integration.manifests import apply, collection_of, define, path_of
 from tests.integration.proxy import Proxy
 
 OURS = "podgroups podgroups-x-k8s-io elasticquotas reservations clusternetworktopologies scheduleexplanations"
@@ -88,6 +90,8 @@ async def two_gangs_do_not_deadlock(sandbox):
     first, second = a_pod_group("a", 6, annotations=gathering("BlockLayer")), a_pod_group("b", 6, "scheduling.x-k8s.io")
     broken = a_pod_group("broken", 1, annotations={f"{G}groups": "["})
     a = [whole(f"a-{at}", labels={GROUP_LABEL: "a"}) for at in range(6)]
+    job = {"apiVersion": "example.com/v1", "kind": "Trainer", "name": "train", "uid": "1"}
+    a = [edited(pod, ownerReferences=[job]) for pod in a]
     b = [whole(f"b-{at}", labels={"scheduling.x-k8s.io/pod-group": "b"}) for at in range(6)]
     question = {
         "apiVersion": "scheduling.koordinator.sh/v1alpha1",
@@ -105,9 +109,9 @@ async def two_gangs_do_not_deadlock(sandbox):
     message = await refusal_of(sandbox, "b-0", containing="needs 6 pods at once, and 2 fit")
     await apply(sandbox.api, rest := whole("rest", 2))
     await names_running(sandbox, *names(a), "rest")
-    await status_of(sandbox, first, phase="Running", running=6, scheduled=6)
+    await status_of(sandbox, first, phase="Running", running=6, scheduled=6, occupiedBy="default/train")
     await status_of(sandbox, second, phase="Scheduling", running=0)
-    assert "default/b-2 does not" in message
+    assert "default/b-2 does not fit" in message
     assert "Gang default/b" in (await status_of(sandbox, question, schedulable=False))["status"]["failedMessage"]
     assert [each["regarding"]["name"] for each in await eventually(lambda: events(sandbox, "Invalid"))] == ["broken"]
     details = (await read(sandbox, path_of(network)))["status"]["detailStatus"]
@@ -157,17 +161,27 @@ async def a_team_takes_back_its_share(sandbox):
     await sandbox.api.patch(path_of(a), {"spec": {"max": {GPU: "8"}}})
     await status_of(sandbox, a, used={GPU: "5"})
     assert len(await events(sandbox, "Preempted")) == 1
+
+    # So does a parent.
+    await apply(sandbox.api, top := a_quota("top", 4, 8, is_parent="true"))
+    await sandbox.api.patch(path_of(a), {"metadata": {"labels": {f"{Q}parent": "top"}}})
+    await status_of(sandbox, top, used={GPU: "5"})
     await sandbox.api.delete(PODS)
     await names_running(sandbox)
 
 
 async def a_reservation_keeps_its_cards_across_a_restart(sandbox, run):
     kept, brief = a_reservation("r", whole("like", 7)), a_reservation("brief", whole("like", 9), ttl="3s")
-    await apply(sandbox.api, kept, brief)
+    huge, old = a_reservation("huge", whole("like", 9)), a_reservation("old", whole("like", 9))
+    await apply(sandbox.api, kept, brief, huge, old)
+    await status_of(sandbox, huge, phase="Pending")
+    await status_of(sandbox, old, phase="Pending")
+    ended = {"type": "Ready", "status": "False", "reason": "Expired", "lastTransitionTime": "2020-01-01T00:00:00Z"}
     held = (await status_of(sandbox, kept, phase="Available", nodeName="n"))["metadata"]["annotations"]
     reserved = {card["id"] for card in json.loads(held["stowage.dev/reserved-cards"])["cards"]}
 
     run.kill()
+    await sandbox.api.patch(f"{path_of(old)}/status", {"status": {"phase": "Failed", "conditions": [ended]}})
     await apply(sandbox.api, whole("x"), whole("y"))
     run.start()
     await refusal_of(sandbox, "y")
@@ -179,23 +193,31 @@ async def a_reservation_keeps_its_cards_across_a_restart(sandbox, run):
     assert json.loads(pods["owner"]["metadata"]["annotations"][f"{S}reservation-allocated"])["name"] == "r"
     assert (await status_of(sandbox, kept, phase="Succeeded"))["status"]["currentOwners"][0]["name"] == "owner"
     assert (await status_of(sandbox, brief, phase="Failed"))["status"]["conditions"][-1]["reason"] == "Expired"
+    assert (await by_name(sandbox, collection_of(old))).keys() == {"r", "brief", "huge"}
+
+    # One that has ended and is then deleted leaves nothing behind.
+    await delete(sandbox, kept)
+    await apply(sandbox.api, whole("rest", 5))
+    await names_running(sandbox, "x", "y", "owner", "rest")
 
 
 async def test_a_gang_that_is_half_bound_is_finished_or_released(start_sandbox, start_stowage, tmp_path):
     sandbox = await start_sandbox()
-    pools = {"m": "whole", "n": "doomed"}
-    await apply(sandbox.api, *(cards(name, 3, labels={"for": gang}) for name, gang in pools.items()))
+    await define(sandbox.api, *ours("elasticquotas"))
+    pools = "whole", "doomed"
+    await apply(sandbox.api, *(cards(f"{gang}{at}", 1, labels={"for": gang}) for gang in pools for at in range(3)))
     timeout = {f"{G}waiting-time": "1s"}
-    gangs = [pod for gang in pools.values() for pod in members(gang, 3, notes=timeout, nodeSelector={"for": gang})]
+    gangs = [pod for gang in pools for pod in members(gang, 3, notes=timeout, nodeSelector={"for": gang})]
     async with Proxy(sandbox.kubeconfig, tmp_path) as proxy:
         run = await start_stowage(proxy.kubeconfig)
-        stuck = [proxy.hold(f"PATCH {PODS}/{gang}-2") for gang in pools.values()]
+        await a_failed_bind_and_a_hand_over_leak_nothing(sandbox, proxy)
+        stuck = [proxy.hold(f"PATCH {PODS}/{gang}-2") for gang in pools]
         await apply(sandbox.api, *gangs)
         await names_running(sandbox, "whole-0", "whole-1", "doomed-0", "doomed-1")
         assert all(each.hits for each in stuck)
         run.kill()
 
-    # An older and more important pod wants the last card of one, and the other's node is closed.
+    # A more important pod wants the last card of one, and the other's nodes are closed.
     await apply(
         sandbox.api,
         {
@@ -207,7 +229,8 @@ async def test_a_gang_that_is_half_bound_is_finished_or_released(start_sandbox, 
         },
     )
     await apply(sandbox.api, whole("rival", priorityClassName="high"))
-    await sandbox.api.patch(f"{NODES}/n", {"spec": {"unschedulable": True}})
+    for at in range(3):
+        await sandbox.api.patch(f"{NODES}/doomed{at}", {"spec": {"unschedulable": True}})
     await start_stowage(sandbox.kubeconfig)
 
     pods = await names_running(sandbox, "whole-0", "whole-1", "whole-2")
@@ -216,6 +239,31 @@ async def test_a_gang_that_is_half_bound_is_finished_or_released(start_sandbox, 
         "doomed-0",
         "doomed-1",
     }
+
+
+async def a_failed_bind_and_a_hand_over_leak_nothing(sandbox, proxy):
+    await apply(sandbox.api, node := cards("o", 2, labels={"for": "team"}), quota := a_quota("a", 2, 2))
+    await status_of(sandbox, quota, used={GPU: "0"})
+    here = {"nodeSelector": {"for": "team"}}
+    in_flight = proxy.hold(f"PATCH {PODS}/a-0")
+    await apply(sandbox.api, handed := team("a", 1, gpus=2, **here)[0])
+    await in_flight.struck()
+    await sandbox.api.patch(path_of(handed), {"metadata": {"labels": {f"{S}scheduler-name": "other"}}})
+    in_flight.release()
+
+    # It needs all the room and quota that the first had. Its members wait, are edited, and one's first bind fails.
+    gang, refused = members("g", 2, labels={f"{Q}name": "a"}, **here), proxy.fail(f"POST {PODS}/g-1/binding", 403)
+    await apply(sandbox.api, gang[0])
+    await refusal_of(sandbox, "g-0", containing="has 1 so far")
+    await asyncio.sleep(1)  # Waiting can only miss a fault, never invent one.
+    assert len(proxy.writes(f"{PODS}/g-0")) == 1
+    await sandbox.api.patch(path_of(gang[0]), {"metadata": {"annotations": {"edited": "yes"}}})
+    await apply(sandbox.api, gang[1])
+
+    await names_running(sandbox, "g-0", "g-1")
+    assert (refused.hits, "nodeName" in (await read(sandbox, path_of(handed)))["spec"]) == (1, False)
+    await delete(sandbox, handed, *gang, node)
+    await names_running(sandbox)
 
 
 async def test_nodes_come_for_a_whole_gang_and_for_a_reservation(start_sandbox, start_stowage):
