@@ -1,21 +1,26 @@
-"""How many nodes go at once, and what a request holds while its nodes start."""
+"""How many nodes go at once, and what a request or a gang holds while its nodes start."""
 
 import asyncio
 import json
+import math
 
 import pytest
 from msgspec.structs import replace
 
 from stowage import Instance, Pool
+from stowage.controllers.announcer import Announcer
 from stowage.controllers.mirror import Mirror
 from stowage.controllers.scaling import shrinker
+from stowage.controllers.scaling.autoscaler import Autoscaler
 from stowage.controllers.scaling.buyer import Buyer
 from stowage.controllers.scaling.provisioner import Provisioner
 from stowage.formats.config import parse_config
+from stowage.model.group import Promise
 from stowage.planning import pipeline
 from stowage.planning.provision import provision
+from tests.batch.objects import members
 from tests.builders import a_config
-from tests.controllers.test_buyer import UnsavedMemory
+from tests.controllers.test_buyer import ScriptedCloud, UnsavedMemory
 from tests.scaling.world import T4, a_used_node, shares
 
 
@@ -85,3 +90,20 @@ def test_a_request_has_a_node_the_moment_that_it_arrives_and_loses_it_if_it_is_r
 
     plan_with(replace(snapshot.fleet, groups=()))
     assert mirror.cluster.holds == {}
+
+
+async def test_after_a_restart_a_gang_has_its_early_nodes_again_before_others_are_placed():
+    config, memory = parse_config(a_config(T4 | {"max": 2}), "test"), UnsavedMemory(None, "")
+    mirror, cloud = Mirror(None, config), ScriptedCloud(["sandbox:///t4/early"])
+    cloud.set("sandbox:///t4/early", target=2)
+    show(mirror, [*a_used_node("early", []), *members("gang", 2), *shares(1000)])
+    memory.promises.append(Promise("t4", (), expires=math.inf))
+    announcer = Announcer(None, mirror, asyncio.Semaphore(), "test", dry_run=True)
+    autoscaler = Autoscaler(None, cloud, mirror, memory, announcer, "", lambda: False, dry_run=True)
+    await autoscaler._buyers["t4"].step()
+
+    await autoscaler._tick()
+
+    assert [(each.placement.pod.terms.gang, each.placement.node) for each in mirror.cluster.holds.values()] == [
+        ("default/gang", "early")
+    ]

@@ -3,6 +3,7 @@
 import time
 
 import pytest
+from structlog.testing import capture_logs
 
 from stowage.controllers.scaling.quarantine import Quarantine
 from stowage.engine.cluster import Cluster
@@ -26,7 +27,8 @@ def plan_with(load):
         held = [pod.name for pod in snapshot.pending if quarantine.holds(pod)]
         return len(plan.placements), [each.node for each in plan.scale_downs], held
 
-    return summary
+    with capture_logs():  # Drawing the tracebacks would take seconds.
+        yield summary
 
 
 def fail(monkeypatch, owner, name, when):

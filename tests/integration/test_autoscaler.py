@@ -35,7 +35,8 @@ async def test_a_group_with_no_capacity_is_backed_off_and_the_next_is_used(start
 
     await refusal_of(sandbox, "only-spot", containing="no capacity in this zone")
     assert purchases(sandbox) == [("spot", 2), ("regular", 2)]
-    _, spot = stowage.explain(stowage.load(kubeconfig=sandbox.kubeconfig)).pods[0].scale_up
+    # In a thread, because this loop serves the cloud.
+    _, spot = stowage.explain(await asyncio.to_thread(stowage.load, kubeconfig=sandbox.kubeconfig)).pods[0].scale_up
     assert (spot.state, bool(spot.retry_at), "no capacity in this zone" in spot.message) == ("BackedOff", True, True)
     status = yaml.safe_load((await read(sandbox, f"{STATE}/stowage-status"))["data"]["status"])
     assert [(each["name"], each["ready"]) for each in status["nodeGroups"]] == [("spot", 0), ("regular", 2)]

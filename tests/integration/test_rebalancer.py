@@ -48,7 +48,7 @@ async def test_a_card_is_opened_instead_of_bought_across_a_kill_and_users_jobs_a
     sandbox.kubelet.termination_seconds = 3600
     await create(sandbox, a_share("big", 12000))
     ((name, job),) = (await eventually(lambda: by_name(sandbox, JOBS), timeout=60)).items()
-    await status_of(sandbox, name, phase="Running", status="Eviction", message="Evicted")
+    await status_of(sandbox, name, phase="Running", status="Eviction", message="its replacement has not been bound")
     first.kill()
     await create(sandbox, a_share("rival", 9000))
     await start_stowage(sandbox.kubeconfig, config.replace('"max": 10', '"max": 2'))

@@ -2,6 +2,7 @@
 
 import pytest
 
+import stowage
 from tests.builders import a_config, a_container, a_pod, a_share
 from tests.scaling.world import T4, added
 
@@ -51,3 +52,8 @@ def test_a_request_in_a_file(plan, objects, nodes, pending, words):
 
     assert (added(result).get("t4", 0), len(result.pending)) == (nodes, pending)
     assert (words in said, bool(said)) == (True, bool(words))
+
+
+def test_a_request_needs_a_name(plan):
+    with pytest.raises(stowage.InputError, match=r"metadata\.name is missing"):
+        plan(TEMPLATE, a_request("", 1))

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tests.batch.objects import Q, a_quota
 from tests.builders import a_budget, a_card, a_config, a_deployment, a_group, a_node, a_pod, a_share, on, prefers
 from tests.scaling.world import A10, HOSTNAME, T4, ZONE, a_used_node, added, peers, removed, shares, spread_over
 
@@ -267,3 +268,13 @@ def test_a_node_with_no_gpus_is_consolidated_too(plan):
     objects = [each for name in "ab" for each in (a_node(name, group="cpu"), on(name, a_pod(f"on-{name}")))]
 
     assert removed(plan(*objects, config=a_config(a_group("cpu", cards=0)))) == ["a"]
+
+
+@pytest.mark.parametrize(("most", "want"), [("500m", []), ("1", ["a"])])
+def test_no_move_to_a_smaller_card_takes_a_quota_past_its_max(plan, most, want):
+    roomy = a_used_node("a", [10000], card_mib=81920, pod={"labels": {f"{Q}name": "team"}})
+
+    result = plan(*roomy, *ANCHOR, a_quota("team", 0, most), config=a_config(T4 | {"max": 2}))
+
+    assert removed(result) == want
+    assert want or "would cost its quota too much" in kept(result)["a"]

@@ -67,10 +67,10 @@ def why_pinned(pod: wire.Pod, owner_kind: str) -> str:
         return "it is Stowage itself"
     if owner_kind not in _RECREATING_CONTROLLERS:
         return f"its {owner_kind} might not recreate it" if owner_kind else "no controller would recreate it"
-    expendable = {name.strip() for name in annotations.get(f"{_CA}safe-to-evict-local-volumes", "").split(",")}
     for volume in pod.spec.volumes:
         on_disk = volume.host_path or (volume.empty_dir and volume.empty_dir.medium != "Memory")
-        if on_disk and volume.name not in expendable:
+        expendable = annotations.get(f"{_CA}safe-to-evict-local-volumes", "") if on_disk else ""
+        if on_disk and volume.name not in map(str.strip, expendable.split(",")):
             return f"it would lose its local volume {volume.name}"
     return ""
 

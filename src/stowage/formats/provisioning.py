@@ -99,6 +99,8 @@ class SavedRequests:
             self._templates[template.metadata.key] = template
         else:
             request = wire.decode(json, Request)
+            if not request.metadata.name:
+                raise ValueError("metadata.name is missing")
             uid = request.metadata.uid or request.metadata.key
             self._requests[request.metadata.key] = replace(request, metadata=replace(request.metadata, uid=uid))
 

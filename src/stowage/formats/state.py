@@ -107,7 +107,7 @@ def sample_of(template: TemplateConfig) -> Sample:
         gpus.cores,
         gpus.mode,
         tuple(map(astuple, gpus.cuts or ())),
-        template.topology and stored(template.topology),
+        stored(template.topology) if template.topology else None,
     )
 
 

@@ -15,12 +15,12 @@ def excess(cluster: Cluster, adding: Pair = (0, 0)) -> Floats:
     return cluster.loads.percent(View(), adding) - cluster.attributes.cached("heat", lambda: _thresholds(cluster))
 
 
-def without_overheating(cluster: Cluster, pod: Pod, among: Mask) -> Mask:
-    """Leave out the nodes that would be cooled again if the pod were moved to them."""
+def stays_cool(cluster: Cluster, pod: Pod) -> Mask | None:
+    """The nodes that would not have to be cooled if the pod were moved to them. None stands for all."""
     if not (cluster.loads.reports and cluster.settings.rebalancing.cools):
-        return among
-    cool_enough: Mask = among & ~(excess(cluster, cluster.loads.appetite(pod).use) > 0).any(axis=1)
-    return cool_enough
+        return None
+    hottest: Floats = np.nan_to_num(excess(cluster, cluster.loads.appetite(pod).use)).max(axis=1)
+    return hottest <= 0
 
 
 def measured_use(cluster: Cluster, placement: Placement) -> Pair | None:

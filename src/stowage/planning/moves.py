@@ -1,6 +1,7 @@
 """Move pods to other room, or say why that cannot be done. Every eviction but a preemption passes these safeguards."""
 
 from collections.abc import Container, Iterable, Mapping, Sequence
+from functools import reduce
 from types import MappingProxyType
 
 import numpy as np
@@ -11,13 +12,14 @@ from stowage.engine.cluster import Cluster
 from stowage.engine.diagnosis import rows_by_name
 from stowage.engine.layout import Mask
 from stowage.engine.rules import DESCRIBERS
+from stowage.engine.rules.elastic_quota import within_max
 from stowage.engine.scores.node_affinity import PreferredNodes
 from stowage.model.node import Node, NodeState
 from stowage.model.plan import Eviction, EvictionReason, Move, ScaleDown
 from stowage.model.pod import Placement, Pod, Purpose
 from stowage.model.reason import Reason
 from stowage.model.selectors import HOSTNAME
-from stowage.planning.heat import as_measured, without_overheating
+from stowage.planning.heat import as_measured, stays_cool
 from stowage.planning.units import packing_order
 
 # How long room is kept for the replacement of an evicted pod.
@@ -167,21 +169,33 @@ def _relocate(
     moved = []
     for origin in sorted(leaving, key=lambda each: packing_order(each.pod)):
         pod = as_measured(cluster, origin)
+        objections = _objections(cluster, pod, origin.node)
         cluster.remove(pod.uid)
         if pod.uid not in paid_for:
             if budget := cluster.spent_budget(pod):
                 return f"disruption budget {budget.key} allows {budget.allowed} to go, and {pod.key} is one too many"
             cluster.disrupt(pod)
-        # A move must not take away a preference that the pod has been given, nor lead to another.
-        liking = PreferredNodes().raw(pod, cluster)
-        among = destinations if liking is None else destinations & (liking >= liking[cluster.ledger.rows[origin.node]])
-        cool_enough = without_overheating(cluster, pod, among)
-        if not (destination := _destination(cluster, pod, cool_enough, planned.get(pod.uid))):
+        among = reduce(np.logical_and, objections.values(), destinations)
+        if not (destination := _destination(cluster, pod, among, planned.get(pod.uid))):
             who = f"{pod.key}, which this plan moves to it," if pod.uid in paid_for else pod.key
-            return f"{who} {_why_stuck(cluster, pod, destinations, among, called) if called else 'fits nowhere else'}"
+            why = _why_stuck(cluster, pod, destinations, objections, called) if called else "fits nowhere else"
+            return f"{who} {why}"
         cluster.add(destination)
         moved.append(destination)
     return moved
+
+
+def _objections(cluster: Cluster, pod: Pod, origin: str) -> dict[str, Mask]:
+    """What a move must not do to a pod that would fit, each with the nodes on which it would not."""
+    liking = PreferredNodes().raw(pod, cluster)
+    found = {
+        "prefers it to every node that has room": None
+        if liking is None
+        else liking >= liking[cluster.ledger.rows[origin]],
+        "would cost its quota too much on every node that has room": within_max(cluster, pod),
+        "would make every node that has room hot": stays_cool(cluster, pod),
+    }
+    return {words: allowed for words, allowed in found.items() if allowed is not None}
 
 
 def _evictions(cluster: Cluster, victims: Iterable[Placement], reason: EvictionReason) -> tuple[Eviction, ...]:
@@ -204,16 +218,17 @@ def _destination(cluster: Cluster, pod: Pod, among: Mask, planned: Placement | N
     return fit.choose(cluster, pod, among, tightest=not cluster.settings.predicting)
 
 
-def _why_stuck(cluster: Cluster, pod: Pod, destinations: Mask, liked: Mask, called: str) -> str:
+def _why_stuck(cluster: Cluster, pod: Pod, destinations: Mask, objections: Mapping[str, Mask], called: str) -> str:
     rows = rows_by_name(cluster)
     rows = rows[destinations[rows]]
     if not len(rows):
         return f"has no {called} to go to"
     refusals = fit.judge(cluster, pod)[rows]
-    if liked[rows[refusals == 0]].any():
-        return "would make every node that has room hot"
-    if not refusals.all():
-        return "prefers it to every node that has room"
+    if len(roomy := rows[refusals == 0]):
+        for words, allowed in objections.items():
+            if not len(roomy := roomy[allowed[roomy]]):
+                return words
+        return f"fits on no {called}"
     closest = Reason(int(refusals.max()))
     words = DESCRIBERS[closest].describe(closest, pod, rows[refusals == closest], cluster)
     return f"fits on no {called}: {words}"

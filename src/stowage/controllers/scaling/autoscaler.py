@@ -32,6 +32,7 @@ from stowage.model.pod import Pod
 from stowage.model.reason import Change
 from stowage.model.snapshot import Fleet
 from stowage.planning.gangs import keep_places
+from stowage.planning.provision import Provision
 from stowage.report.text import counted
 
 log = structlog.get_logger()
@@ -64,6 +65,7 @@ class Autoscaler:
         self._provisioner = Provisioner(api, mirror, memory.promises, self.replan)
         self._status = OwnConfigMap(api, namespace, STATUS_NAME)
         self._quarantine = Quarantine()
+        self._places_restored = asyncio.Event()
         self._stale = True
         self._planned_with = Fleet()
         self.planned: Signal[tuple[Fleet, Plan]] = Signal()
@@ -77,6 +79,8 @@ class Autoscaler:
     async def restored(self) -> None:
         """Wait, but not for long, until the room that was promised or booked before a restart is safe again."""
         await _briefly(self._provisioner.restored, *(self._first_answers if self._memory.promises else ()))
+        if self._was_gathering_nodes:
+            await _briefly(self._places_restored)
 
     def replan(self, _: object = None) -> None:
         self._stale = True
@@ -102,7 +106,30 @@ class Autoscaler:
     def _first_answers(self) -> list[asyncio.Event]:
         return [buyer.asked for buyer in self._buyers.values()]
 
+    @property
+    def _was_gathering_nodes(self) -> bool:
+        """Whether a gang or a request may have had some nodes already, and been waiting for the rest."""
+        gangs_wait = any(each.pod.terms.gang for each in self._mirror.pending.values())
+        return bool(self._memory.promises) and (gangs_wait or self._provisioner.is_serving)
+
+    async def _restore_places(self) -> None:
+        """Plan for those alone, or other pods would be given the nodes that have come."""
+        fleet, in_gangs = self._fleet(), [pod for pod in self._waiting.take() if pod.terms.gang]
+        fork, sets = self._mirror.cluster.fork(), self._provisioner.open_sets()
+        self._hold_places(await asyncio.to_thread(self._quarantine.plan, fork, in_gangs, sets, fleet), fleet)
+
+    def _hold_places(self, planned: Provision, fleet: Fleet) -> None:
+        self._provisioner.apply(planned)
+        if keep_places(self._mirror.cluster, planned.plan.promised, time.time() + fleet.startup_seconds):
+            self._mirror.changed(Change.POD_LEFT)
+
     async def _tick(self) -> None:
+        if not self._places_restored.is_set():
+            try:
+                if self._was_gathering_nodes:
+                    await self._restore_places()
+            finally:
+                self._places_restored.set()
         self._replacer.advance()
         if self._is_time(fleet := self._fleet()):
             started = time.monotonic()
@@ -146,9 +173,7 @@ class Autoscaler:
         with metrics.PLAN_SECONDS.time(), metrics.PLANNING.track_inprogress():
             planned = await asyncio.to_thread(self._quarantine.plan, fork, waiting, sets, fleet)
         plan = planned.plan
-        self._provisioner.apply(planned)
-        if keep_places(self._mirror.cluster, plan.promised, time.time() + fleet.startup_seconds):
-            self._mirror.changed(Change.POD_LEFT)
+        self._hold_places(planned, fleet)
         self.planned((fleet, plan))
         self._forget_lapsed_promises(fleet)
         # A group whose size has changed meanwhile waits for the next plan, as its limits may no longer hold.

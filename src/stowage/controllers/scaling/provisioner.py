@@ -57,6 +57,10 @@ class Provisioner:
         self.restored = asyncio.Event()
         mirror.changed.connect(self._claim_arrivals)
 
+    @property
+    def is_serving(self) -> bool:
+        return any(not request.has(PROVISIONED) for request in self._requests.values())
+
     def open_sets(self) -> dict[str, list[Pod]]:
         """The stand-ins of each request that has no room yet, oldest first."""
         unbooked = [uid for uid in self._pods if self._verdicts.get(uid, ()) is not None]
