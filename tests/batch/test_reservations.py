@@ -60,7 +60,10 @@ def test_owners(plan, owners, owns):
 
 def test_the_first_owner_ends_it_and_frees_the_rest(plan):
     found = plan(
-        cards("n", 1), a_reservation("r", whole("like"), "n"), a_share("a", 5000, labels=APP), a_share("b", 10000, priority=1)
+        cards("n", 1),
+        a_reservation("r", whole("like"), "n"),
+        a_share("a", 5000, labels=APP),
+        a_share("b", 10000, priority=1),
     )
 
     assert where(found).keys() == {"a", "b"}
