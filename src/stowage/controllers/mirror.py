@@ -3,18 +3,17 @@
 import asyncio
 import time
 from collections.abc import Mapping
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import msgspec
 import structlog
 from msgspec.structs import replace
 
-from stowage.controllers.batch.finished import FinishedMembers
+from stowage.controllers.background_watch import BackgroundWatch
 from stowage.controllers.signal import Signal
 from stowage.engine.cluster import Cluster
 from stowage.formats.config import Config, TemplateConfig
 from stowage.formats.objects import wire
-from stowage.formats.objects.background import KINDS, Background, Kind
 from stowage.formats.objects.nodes import NodeLock, NodeRecord
 from stowage.formats.objects.pods import PodReader, PodRecord
 from stowage.formats.objects.salvage import salvage_node, salvage_pod
@@ -23,7 +22,7 @@ from stowage.formats.settings import settings_of
 from stowage.formats.snapshot import allocation_warning
 from stowage.kube import paths
 from stowage.kube.api import Api
-from stowage.kube.watch import OptionalWatch, Watch
+from stowage.kube.watch import Watch
 from stowage.model.group import Pool
 from stowage.model.node import NodeState
 from stowage.model.pod import Pod, Purpose
@@ -46,17 +45,16 @@ class Mirror:
     def __init__(self, api: Api, config: Config) -> None:
         self.config = config
         self.cluster = Cluster(settings_of(config))
-        self.background = Background()
+        self._others = BackgroundWatch(api, config.hami)
+        self.background, self.finished = self._others.objects, self._others.finished
+        self.unreadable = self._others.unreadable
         self.pods: dict[str, PodRecord] = {}
         self.pending: dict[str, PodRecord] = {}
         # The UIDs of each gang's pods.
         self.gangs: dict[str, set[str]] = {}
-        self.finished = FinishedMembers(api, self._mark_background_stale)
         self.nodes: dict[str, NodeRecord] = {}
         self.locks: dict[str, NodeLock] = {}
         self.locked: set[str] = set()
-        # By UID: the objects of the background that are left out, and why.
-        self.unreadable: dict[str, tuple[Kind, bytes, str]] = {}
         # It grows with every event that is not a node's lock or heartbeat.
         self.revision = 0
         self.daemons: tuple[Pod, ...] = ()
@@ -80,32 +78,25 @@ class Mirror:
         self._caught_up_to = 0.0
         self._pools: Mapping[str, Pool] | None = None
         self._regroup_at = 0.0
-        self._background_stale = self._terms_stale = True
         self._next_expiry = float("inf")
         self._core = (
             Watch(api, paths.NODES, self._node_changed, self._node_gone),
             Watch(api, paths.PODS, self._pod_changed, self._pod_gone, paths.UNFINISHED),
         )
-        self._watches = [*self._core]
-        for kind in KINDS.values():
-            watch = OptionalWatch if kind.optional else Watch
-            self._watches.append(
-                watch(api, kind.path, partial(self._other_changed, kind), partial(self._other_gone, kind))
-            )
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for watch in self._watches:
-                tasks.create_task(watch.run())
-            tasks.create_task(self.finished.run())
+            for each in (*self._core, self._others):
+                tasks.create_task(each.run())
             await self.synced()
             while True:
                 await asyncio.sleep(_TICK_SECONDS)
                 self.settle()
 
     async def synced(self) -> None:
-        for watch in self._watches:
+        for watch in self._core:
             await watch.synced.wait()
+        await self._others.synced()
         self.settle()
 
     async def catch_up(self, to: float | None = None) -> None:
@@ -150,8 +141,8 @@ class Mirror:
 
     def settle(self) -> None:
         """Do the work that many events may have asked for, once."""
-        if self._background_stale or time.time() >= self._next_expiry:
-            self._background_stale = self._terms_stale = False
+        if self._others.is_stale or time.time() >= self._next_expiry:
+            self._others.is_stale = self._others.is_urgent = False
             self._apply_background()
         if time.monotonic() >= self._regroup_at:
             self.regroup(self._pools)
@@ -159,9 +150,8 @@ class Mirror:
         for hold in [hold for hold in self.cluster.holds.values() if hold.expires <= now]:
             self.release(hold.id)
 
-    def settle_terms(self) -> None:
-        """A quota or gang is often applied in the same breath as its pods, so it cannot wait for the next tick."""
-        if self._terms_stale:
+    def settle_if_urgent(self) -> None:
+        if self._others.is_urgent:
             self.settle()
 
     def reserved(self, uid: str) -> None:
@@ -314,25 +304,6 @@ class Mirror:
         for purpose in (Purpose.BIND, Purpose.PROMISE, Purpose.NOMINATION, Purpose.OPENING, Purpose.STARVATION):
             if purpose is not sparing:
                 self.release(purpose.hold_id(uid))
-
-    def _other_changed(self, kind: Kind, raw: msgspec.Raw) -> None:
-        metadata = wire.decode(raw, wire.Named).metadata
-        self.unreadable.pop(metadata.uid, None)
-        try:
-            self.background.put(wire.decode(raw, kind.type), self.config.hami)
-        except ValueError as error:
-            self.unreadable[metadata.uid] = kind, bytes(raw), str(error)
-            warn_once(f"{kind.path}: {metadata.name} cannot be read, so it is left out: {error}")
-        self._mark_background_stale(urgent=kind.optional)
-
-    def _other_gone(self, kind: Kind, uid: str) -> None:
-        self.unreadable.pop(uid, None)
-        self.background.drop(kind.type, uid)
-        self._mark_background_stale(urgent=kind.optional)
-
-    def _mark_background_stale(self, *, urgent: bool = False) -> None:
-        self._background_stale = True
-        self._terms_stale |= urgent
 
     def _apply_background(self) -> None:
         self.cluster.set_budgets(self.background.budgets())

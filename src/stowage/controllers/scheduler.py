@@ -134,7 +134,7 @@ class Scheduler:
                     self._cluster.hold(Hold(place, Purpose.PROMISE, time.time() + 2 * _LONGEST_BACKOFF))
 
     def _work_for_a_slice(self) -> None:
-        self._mirror.settle_terms()
+        self._mirror.settle_if_urgent()
         changes, self._changes = self._changes, Change(0)
         if Change.NODE in changes:
             waiting = (each.pod for each in self._mirror.pending.values() if self._is_ours(each))
