@@ -1,7 +1,8 @@
 """The live page, the metrics and reports of real load, on a real API server."""
 
+import asyncio
+import json
 import time
-from contextlib import suppress
 from importlib.resources import files
 
 import aiohttp
@@ -10,14 +11,15 @@ from playwright.async_api import expect
 
 from stowage.formats import usage
 from stowage.formats.objects.wire import timestamp
-from stowage.kube.api import ApiError
+from tests.batch.objects import a_quota
 from tests.browser import browsing
-from tests.builders import a_config, a_container, a_group, a_node, a_pod, a_share, on
+from tests.builders import a_container, a_group, a_node, a_pod, a_share, on
 from tests.integration.harness import PODS, create, eventually, read, refusal_of, running
+from tests.integration.manifests import apply, define, path_of
 from tests.integration.test_run import scaling
 from tests.report.test_series import samples
 
-DEFINITIONS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+MEASURED = {"measured": "yes"}
 
 
 async def get(url, **options):
@@ -36,45 +38,25 @@ async def until_scraped(run, name, want):
     await eventually(check)
 
 
-async def test_the_page_and_the_metrics_follow_the_cluster(start_sandbox, start_stowage):
-    config = scaling(a_group(price=0.5))
+async def test_load_the_page_and_the_metrics_follow_the_cluster(start_sandbox, start_stowage):
+    config = scaling(a_group(price=0.5), scheduler={"load": {"expiry": "10m"}})
     sandbox = await start_sandbox(config)
+    await two_nodes_say_that_they_are_busy(sandbox)
     run = await start_stowage(sandbox.kubeconfig, config, elect=True)
-    standby = await start_stowage(sandbox.kubeconfig, config, elect=True, until="waiting for the lease")
+    standby, _ = await asyncio.gather(
+        start_stowage(sandbox.kubeconfig, config, elect=True, until="waiting for the lease"),
+        load_comes_from_agents_or_the_metrics_api_and_stale_figures_stop_nothing(sandbox, run),
+    )
 
     async with browsing() as tab:
-        await tab.goto(run.page_url)
-        await create(sandbox, a_share("chat", 9000), a_share("giant", 99000))
-        await expect(tab.locator(".card .pod")).to_have_text("chat")
-        await expect(tab.locator("#waiting")).to_contain_text("needs 99000 MiB")
-        await expect(tab.locator("#scaling")).to_contain_text("t4: 0 → 1 node")
-        assert {url.removeprefix(run.page_url) for url in tab.requested} == {"/", "/figures"}
-
-        await running(sandbox, 1)
-        await until_scraped(run, "stowage_pending_pods_by_reason", {"reason=CardInsufficientMemory": 1})
-        await until_scraped(run, "stowage_group_cost_per_hour", {"group=t4": 0.5})
-        await until_scraped(run, "stowage_pod_wait_seconds_count", {"": 1})
-        assert (await scraped(run, "stowage_schedule_seconds_count"))[""] >= 2
-        assert list((await scraped(run, "hami_vgpu_memory_allocated_bytes")).values()) == [9000 << 20]
-        assert "vGPUMemoryAllocated" in (await get(f"{run.url}/metrics?hami=legacy"))[1]
-        assert "chat" not in (await get(f"{run.url}/metrics?hami=none"))[1]
-        assert samples((await get(f"{run.url}/metrics?name[]=stowage_leader"))[1]) == {"stowage_leader": {"": 1}}
-        assert (await get(f"{run.url}/metrics?hami=old"))[0] == 400
-        assert (await get(f"{run.url}/figures"))[0] == 404
-        assert (await get(f"{run.page_url}/figures", headers={"Host": "rebound.example"}))[0] == 403
-
-        # A standby can be looked at, but its series would double every sum.
-        assert (await scraped(standby, "stowage_leader"), await scraped(standby, "stowage_pool_nodes")) == ({"": 0}, {})
-        await tab.goto(standby.page_url)
-        await expect(tab.locator("#status")).to_contain_text("stands by")
-        await expect(tab.locator("#waiting")).to_contain_text("needs 99000 MiB")
+        await what_comes_is_shown(sandbox, run, tab)
+        await a_standby_can_be_looked_at_but_has_no_series_to_double_a_sum(standby, tab)
         standby.kill()
-
-        for pod in ("chat", "giant"):
-            await sandbox.api.delete(f"{PODS}/{pod}")
-        for gone in ("stowage_pending_pods_by_reason", "hami_vgpu_memory_allocated_bytes", "hami_gpu_shared_count"):
-            await until_scraped(run, gone, {})
+        await series_go_with_their_objects(sandbox, run)
         await expect(tab.locator("#status")).to_contain_text("Stowage does not answer")
+
+    (user,) = yaml.safe_load(sandbox.kubeconfig.read_text())["users"]
+    assert user["user"]["token"] not in run.output + standby.output
 
 
 def a_stand_in_for_metrics_server():
@@ -91,43 +73,77 @@ def a_stand_in_for_metrics_server():
     }
 
 
-async def test_load_comes_from_agents_or_the_metrics_api_and_stale_figures_stop_nothing(start_sandbox, start_stowage):
-    sandbox = await start_sandbox()
-    for definition in (
-        yaml.safe_load(files("stowage").joinpath("crds/nodemetrics.yaml").read_text()),
-        a_stand_in_for_metrics_server(),
-    ):
-        await sandbox.api.create(DEFINITIONS, definition)
+async def agent_says(sandbox, cpu, age=0):
+    status = {"updateTime": timestamp(time.time() - age), "nodeMetric": {"nodeUsage": {"resources": {"cpu": cpu}}}}
+    await sandbox.api.patch(f"{usage.PATHS[usage.NODE_METRIC]}/a/status", {"status": status})
 
-    async def publish(kind, node, **fields):
-        async def created():
-            with suppress(ApiError):
-                body = {"apiVersion": kind[0], "kind": kind[1], "metadata": {"name": node}, **fields}
-                return await sandbox.api.create(usage.PATHS[kind], body)
-            return False
 
-        await eventually(created)
+async def two_nodes_say_that_they_are_busy(sandbox):
+    ours = (files("stowage").joinpath(f"crds/{name}.yaml").read_text() for name in ("nodemetrics", "elasticquotas"))
+    await define(sandbox.api, *ours, json.dumps(a_stand_in_for_metrics_server()))
+    for node in "ab":
+        await create(sandbox, a_node(node, labels=MEASURED), on(node, a_pod(f"on-{node}"), owner=""))
+    from_the_api = {"timestamp": timestamp(time.time()), "usage": {"cpu": "3900m"}}
+    for kind, node, fields in ((usage.NODE_METRIC, "a", {}), (usage.API_NODES, "b", from_the_api)):
+        report = {"apiVersion": kind[0], "kind": kind[1], "metadata": {"name": node}, **fields}
+        await sandbox.api.create(usage.PATHS[kind], report)
+    await agent_says(sandbox, "3500m")
 
-    async def agent_says(cpu, age=0):
-        status = {"updateTime": timestamp(time.time() - age), "nodeMetric": {"nodeUsage": {"resources": {"cpu": cpu}}}}
-        await sandbox.api.patch(f"{usage.PATHS[usage.NODE_METRIC]}/a/status", {"status": status})
 
-    await create(sandbox, a_node("a"), a_node("b"), on("a", a_pod("on-a"), owner=""), on("b", a_pod("on-b"), owner=""))
-    await publish(usage.API_NODES, "b", timestamp=timestamp(time.time()), usage={"cpu": "3900m"})
-    await publish(usage.NODE_METRIC, "a")
-    await agent_says("3500m")
-    run = await start_stowage(sandbox.kubeconfig, a_config(scheduler={"load": {"expiry": "10m"}}))
-    await until_scraped(run, "stowage_nodes_without_usage", {"": 0})
-
-    await create(sandbox, a_pod("first", a_container(cpu=1)))
+async def load_comes_from_agents_or_the_metrics_api_and_stale_figures_stop_nothing(sandbox, run):
+    await create(sandbox, a_pod("first", a_container(cpu=1), nodeSelector=MEASURED))
     await refusal_of(sandbox, "first", containing="2 nodes: too busy")
-    await agent_says("100m")
+    await until_scraped(run, "stowage_nodes_without_usage", {"": 0})
+    await agent_says(sandbox, "100m")
     await running(sandbox, 3)
 
     # The last word of a's agent is that it is busy, and that soon grows too old to believe.
-    await agent_says("3500m", age=598)
+    await agent_says(sandbox, "3500m", age=598)
     await until_scraped(run, "stowage_nodes_without_usage", {"": 1})
-    await create(sandbox, a_pod("second", a_container(cpu=1)))
+    await create(sandbox, a_pod("second", a_container(cpu=1), nodeSelector=MEASURED))
     await running(sandbox, 4)
 
     assert [(await read(sandbox, f"{PODS}/{pod}"))["spec"]["nodeName"] for pod in ("first", "second")] == ["a", "a"]
+
+
+async def what_comes_is_shown(sandbox, run, tab):
+    await tab.goto(run.page_url)
+    await create(sandbox, a_share("chat", 9000), a_share("giant", 99000))
+    await expect(tab.locator(".card .pod")).to_have_text("chat")
+    await expect(tab.locator("#waiting")).to_contain_text("needs 99000 MiB")
+    await expect(tab.locator("#scaling")).to_contain_text("t4: 0 → 1 node")
+    assert {url.removeprefix(run.page_url) for url in tab.requested} == {"/", "/figures"}
+
+    await running(sandbox, 5)
+    await until_scraped(run, "stowage_pending_pods_by_reason", {"reason=CardInsufficientMemory": 1})
+    await until_scraped(run, "stowage_group_cost_per_hour", {"group=t4": 0.5})
+    await until_scraped(run, "stowage_pod_wait_seconds_count", {"": 3})
+    assert (await scraped(run, "stowage_schedule_seconds_count"))[""] >= 4
+    assert list((await scraped(run, "hami_vgpu_memory_allocated_bytes")).values()) == [9000 << 20]
+    assert "vGPUMemoryAllocated" in (await get(f"{run.url}/metrics?hami=legacy"))[1]
+    assert "chat" not in (await get(f"{run.url}/metrics?hami=none"))[1]
+    assert "giant" not in (await get(f"{run.url}/metrics"))[1]
+    assert samples((await get(f"{run.url}/metrics?name[]=stowage_leader"))[1]) == {"stowage_leader": {"": 1}}
+    assert (await get(f"{run.url}/metrics?hami=old"))[0] == 400
+    assert (await get(f"{run.url}/figures"))[0] == 404
+    assert (await get(f"{run.page_url}/figures", headers={"Host": "rebound.example"}))[0] == 403
+
+
+async def a_standby_can_be_looked_at_but_has_no_series_to_double_a_sum(standby, tab):
+    assert (await scraped(standby, "stowage_leader"), await scraped(standby, "stowage_pool_nodes")) == ({"": 0}, {})
+    await tab.goto(standby.page_url)
+    await expect(tab.locator("#status")).to_contain_text("stands by")
+    await expect(tab.locator("#waiting")).to_contain_text("needs 99000 MiB")
+
+
+async def series_go_with_their_objects(sandbox, run):
+    await apply(sandbox.api, quota := a_quota("lab", 1, 3))
+    await until_scraped(run, "stowage_quota_max", {"kind=ElasticQuota quota=lab resource=gpu": 3})
+
+    for path in (path_of(quota), f"{PODS}/chat", f"{PODS}/giant"):
+        await sandbox.api.delete(path)
+
+    of_quotas = (f"stowage_quota_{each}" for each in ("used", "min", "max", "runtime"))
+    for gone in (*of_quotas, "stowage_pending_pods_by_reason", "hami_vgpu_memory_allocated_bytes"):
+        await until_scraped(run, gone, {})
+    await until_scraped(run, "hami_gpu_shared_count", {})

@@ -12,6 +12,7 @@ from stowage.cli import app
 from stowage.controllers.observer import Observer
 from stowage.controllers.page import serving_page
 from stowage.model.errors import InputError
+from tests.batch.objects import a_reservation
 from tests.browser import browsing
 from tests.builders import a_card, a_config, a_node, a_share, on
 
@@ -38,8 +39,10 @@ async def test_the_page(draw, fleet):
         await it_can_be_filtered(tab)
         await names_stay_text(tab, draw)
         await a_large_cluster_is_drawn_a_part_at_a_time(tab, draw)
+        await a_reservation_is_no_change_and_long_names_fit_a_phone(tab, draw)
         await tab.goto(draw([], a_config(), "empty.html"))
         await expect(tab.locator("#grid")).to_have_text("The cluster has no nodes.")
+        await says(tab.locator("#totals"), "no cards are in service")
         assert [url for url in tab.requested if not (url.startswith("file:") and url.endswith(".html"))] == []
 
 
@@ -109,6 +112,19 @@ async def a_large_cluster_is_drawn_a_part_at_a_time(tab, draw):
     await tab.fill("#filter", "n-499")
     await tab.click("#map", position={"x": 2, "y": 2})
     await expect(tab.locator("dialog h2")).to_have_text("n-499")
+
+
+async def a_reservation_is_no_change_and_long_names_fit_a_phone(tab, draw):
+    long = "x" * 253
+    pods = on(long, a_share(long, 1000, namespace=long[:63]), "A"), a_share("a\x1b\u202eb", 99000)
+    kept = a_reservation("warm", a_share("like", 8000), node=long)
+    await tab.set_viewport_size({"width": 360, "height": 700})
+    await tab.goto(draw([a_node(long, a_card("A")), *pods, kept], a_config(), "narrow.html"))
+
+    await expect(tab.locator(".card .reserved")).to_have_text("reservation:warm")
+    await says(tab.locator("#views"), "Changing 0")
+    await says(tab.locator("#waiting"), "default/a\ufffd\ufffdb")
+    assert await tab.evaluate("document.documentElement.scrollWidth") == 360
 
 
 @pytest.mark.parametrize(

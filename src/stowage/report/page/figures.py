@@ -146,14 +146,12 @@ class _Drawing:
 
     def _pod(self, tenancy: Tenancy) -> tuple[object, ...]:
         pod, hold = tenancy.placement.pod, tenancy.hold
-        if hold:
-            mark = "planned" if tenancy.id in self._planned else "held" if tenancy.tentative else ""
+        if not hold:
+            mark = "leaving" if pod.terminating or (pod.key, tenancy.placement.node) in self._evicted else ""
+        elif tenancy.id in self._planned:
+            mark = "planned"
         else:
-            mark = (
-                "leaving"
-                if pod.terminating or (self._evicted and (pod.key, tenancy.placement.node) in self._evicted)
-                else ""
-            )
+            mark = "reserved" if pod.terms.stands_for else "held" if tenancy.tentative else ""
         demand = pod.shape.demand
         return (
             pod.namespace,

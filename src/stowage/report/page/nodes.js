@@ -11,13 +11,14 @@ const STATES = {
   cordoned: ["cordoned", "warn"],
   not_ready: ["not ready", "bad"],
 };
-const MARKS = { planned: "planned", held: "room is held for it", leaving: "leaving" };
+const MARKS = { planned: "planned", held: "room is held for it", reserved: "reserved", leaving: "leaving" };
 const VIEWS = {
   All: () => true,
   Stranded: (node) => node.stranded > 0,
   Idle: (node) => node.cards.length > 0 && node.pods.every((pod) => !pod[5].length),
   Changing: (node) =>
-    ["new", "starting", "unneeded", "leaving"].includes(node.state) || node.pods.some((pod) => pod[2]),
+    ["new", "starting", "unneeded", "leaving"].includes(node.state) ||
+    node.pods.some((pod) => pod[2] && pod[2] !== "reserved"),
   Unwell: (node) => ["not_ready", "cordoned"].includes(node.state) || node.cards.some((card) => card[4]),
 };
 const byName = new Intl.Collator("en", { numeric: true }).compare;
@@ -40,7 +41,7 @@ function podsOf(node) {
 
 /** Each card as a bar of its pods. Those that `isSought` passes over are dimmed. */
 function cardBars(node, isSought = () => true) {
-  const order = ["", "leaving", "held", "planned"];
+  const order = ["", "leaving", "reserved", "held", "planned"];
   const pods = podsOf(node).sort(
     (a, b) => order.indexOf(a.mark) - order.indexOf(b.mark) || a.name.localeCompare(b.name),
   );
@@ -145,6 +146,7 @@ function drawNodes() {
       .map((each) => filterButton("", `${each}/`, swatch(each, each))),
     figures.namespaces.some((each) => !colours.has(each)) && key("pod", "other namespaces"),
     key("pod.planned", figures.mode === "plan" ? "planned" : "held"),
+    figures.nodes.some((node) => node.pods.some((pod) => pod[2] === "reserved")) && key("pod.reserved", "reserved"),
     key("pod.leaving", "leaving"),
     key("stranded", "stranded"),
   );

@@ -101,7 +101,7 @@ function drawTotals() {
     tile(
       "GPU memory",
       !cards.memory
-        ? ["–", el("small", " no card says its size")]
+        ? ["–", el("small", total("total") ? " no card says its size" : " no cards are in service")]
         : [percent(cards.memory - cards.free, cards.memory), el("small", ` taken, of ${size(cards.memory)}`)],
       memoryBar(cards),
       el(

@@ -13,9 +13,12 @@ function el(kind, ...children) {
 }
 
 function fill(element, ...children) {
-  element.replaceChildren(...children.flat(Infinity).filter(Boolean));
+  element.replaceChildren(...children.flat(Infinity).filter(Boolean).map(printable));
   return element;
 }
+
+/** A name must not turn the words round that follow it. */
+const printable = (child) => (typeof child === "string" ? child.replace(/[\p{Cc}\p{Cf}]/gu, "\ufffd") : child);
 
 const having = Object.assign;
 const sum = (items, of) => items.reduce((total, item) => total + of(item), 0);
@@ -95,7 +98,7 @@ function quotaRow({ resource, used, min, max, runtime }) {
   return having(
     el(
       ".quota",
-      el("small", resource),
+      having(el("small", resource), { title: resource }),
       el(".bar", part(used > (runtime ?? max) ? ".over" : ".taken", used, whole), floor),
       el("small.end", `${amount(used)} of ${amount(max)}`),
     ),
