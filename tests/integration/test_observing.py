@@ -11,7 +11,7 @@ from playwright.async_api import expect
 
 from stowage.formats import usage
 from stowage.formats.objects.wire import timestamp
-from tests.batch.objects import a_quota
+from tests.batch.objects import S, a_quota, a_reservation, members
 from tests.browser import browsing
 from tests.builders import a_container, a_group, a_node, a_pod, a_share, on
 from tests.integration.harness import PODS, create, eventually, read, refusal_of, running
@@ -79,7 +79,8 @@ async def agent_says(sandbox, cpu, age=0):
 
 
 async def two_nodes_say_that_they_are_busy(sandbox):
-    ours = (files("stowage").joinpath(f"crds/{name}.yaml").read_text() for name in ("nodemetrics", "elasticquotas"))
+    kinds = "nodemetrics", "elasticquotas", "reservations"
+    ours = (files("stowage").joinpath(f"crds/{kind}.yaml").read_text() for kind in kinds)
     await define(sandbox.api, *ours, json.dumps(a_stand_in_for_metrics_server()))
     for node in "ab":
         await create(sandbox, a_node(node, labels=MEASURED), on(node, a_pod(f"on-{node}"), owner=""))
@@ -137,10 +138,16 @@ async def a_standby_can_be_looked_at_but_has_no_series_to_double_a_sum(standby, 
 
 
 async def series_go_with_their_objects(sandbox, run):
-    await apply(sandbox.api, quota := a_quota("lab", 1, 3))
+    made = a_quota("lab", 1, 3), a_reservation("warm", a_share("like", 2000)), *members("short", 1, minimum=2)
+    await apply(sandbox.api, *made)
     await until_scraped(run, "stowage_quota_max", {"kind=ElasticQuota quota=lab resource=gpu": 3})
+    await until_scraped(run, "stowage_pool_gpu_memory_free_bytes", {"pool=t4": (15360 - 9000 - 2000) << 20})
 
-    for path in (path_of(quota), f"{PODS}/chat", f"{PODS}/giant"):
+    # A pod that is handed over to another scheduler is no longer ours to count.
+    await sandbox.api.patch(f"{PODS}/giant", {"metadata": {"labels": {f"{S}scheduler-name": "another"}}})
+    await until_scraped(run, "stowage_pending_pods_by_reason", {"reason=GangIncomplete": 1})
+
+    for path in (*map(path_of, made), f"{PODS}/chat"):
         await sandbox.api.delete(path)
 
     of_quotas = (f"stowage_quota_{each}" for each in ("used", "min", "max", "runtime"))

@@ -76,14 +76,16 @@ class Observer:
     def scene(self) -> Scene:
         assert self._term
         term, now = self._term, time.time()
-        mirror = term.mirror
+        mirror, ours = term.mirror, term.mirror.config.scheduler.names
         return Scene(
             cluster=mirror.cluster.fork(),
             now=now,
             groups=term.groups or mirror.roster.groups(term.memory.state.backed_off(now), {}),
             pool_label=mirror.config.capacity.pool_label,
             waiting=[
-                _waiting(record, term.announcer) for uid, record in mirror.pending.items() if not mirror.is_binding(uid)
+                _waiting(record, term.announcer if record.pod.scheduler in ours else None)
+                for uid, record in mirror.pending.items()
+                if not mirror.is_binding(uid)
             ],
             plan=term.plan,
             planned_groups=term.groups,

@@ -67,7 +67,7 @@ class Scene:
         waiting = [
             Waiting(
                 each.pod,
-                max(each.refusal.reasons).label if each.refusal.reasons else "NoNodes",
+                max(each.refusal.reasons).label if each.refusal.reasons else "" if snapshot.nodes else "NoNodes",
                 f"{each.refusal.message} {each.not_bought_because}".rstrip(),
             )
             for each in plan.unplaced
