@@ -1,6 +1,7 @@
 """Each node's expected usage: its last report, corrected for the pods that have come and gone since."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from statistics import median_low
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,9 +12,9 @@ from stowage.engine import layout
 from stowage.engine.layout import Floats, Integers
 from stowage.engine.ledger import Ledger
 from stowage.engine.tenancy import Tenancy
-from stowage.model.node import CPU, MEMORY
+from stowage.model.node import CPU, MEMORY, Node
 from stowage.model.pod import Pod
-from stowage.model.usage import Appetite, LoadPolicy, NodeUsage, Statistic, estimate
+from stowage.model.usage import Appetite, LoadPolicy, NodeUsage, Pair, Statistic, estimate
 
 RESOURCES = CPU, MEMORY
 _COLUMNS = [layout.CPU, layout.MEMORY]
@@ -39,10 +40,13 @@ class Loads:
         # Whoever puts a report here takes it away when it expires.
         self.reports: dict[str, NodeUsage] = {}
         self._known: dict[View, tuple[Integers, Floats]] = {}
+        # What stands in for the report of a node that is not there yet, by its name and by its group.
+        self._supposed: dict[str, NodeUsage] = {}
+        self._idle: dict[str | None, dict[str, int]] = {}
 
     def fork(self, ledger: Ledger, tenants: Callable[[str], list[Tenancy]]) -> Self:
         twin = type(self)(self._policy, ledger, tenants)
-        twin.reports = self.reports.copy()
+        twin.reports, twin._supposed = self.reports.copy(), self._supposed.copy()
         twin._known = {view: (stamps.copy(), used.copy()) for view, (stamps, used) in self._known.items()}
         return twin
 
@@ -52,11 +56,23 @@ class Loads:
         listed = usage.pods or dict.fromkeys(here, _NOTHING)
         # What a pod used is taken off when it leaves. One that we never saw has not left.
         self.reports[usage.node] = replace(usage, pods={key: listed[key] for key in here if key in listed})
+        self._idle.clear()
         self._outdate(usage.node)
 
     def forget(self, node: str) -> None:
         if self.reports.pop(node, None):
+            self._idle.clear()
             self._outdate(node)
+
+    def suppose(self, node: Node) -> None:
+        """A node that is only planned will be judged by its load once it is there, so the plan must do the same."""
+        if self._policy.enabled and self.reports:
+            if node.group not in self._idle:
+                columns = zip(*self._idle_usage(node.group), strict=True)
+                self._idle[node.group] = dict(zip(RESOURCES, [*map(median_low, columns)] or _NOTHING, strict=True))
+            idle = self._idle[node.group]
+            self._supposed[node.name] = NodeUsage(node.name, 0, idle, system=idle)
+            self._outdate(node.name)
 
     def catch_up(self) -> None:
         """Do now the work that the next pod would otherwise have to wait for."""
@@ -83,9 +99,23 @@ class Loads:
         present = self._ledger.nodes["stamp"]
         for row in np.flatnonzero(stamps != present).tolist():
             node = self._ledger.node_at[row]
-            usage = self.reports.get(node.name) if node else None
+            usage = (self.reports.get(node.name) or self._supposed.get(node.name)) if node else None
             used[row], stamps[row] = self._expected(usage, view) if usage else np.nan, present[row]
         return used
+
+    def _idle_usage(self, group: str | None) -> Iterator[Pair]:
+        """What each of a group's nodes would use with only its daemons, where its report tells."""
+        for node in self._ledger.node_at:
+            if node and node.group == group and (usage := self.reports.get(node.name)):
+                pods = (each.placement.pod for each in self._tenants(node.name) if not each.hold)
+                uses = [usage.pods.get(pod.key, _NOTHING) for pod in pods if not pod.daemon]
+                if all(map(any, uses)):
+                    whole = usage.over(self._policy.thresholds.statistic)
+                    cpu, memory = (
+                        max(whole.get(resource, 0) - sum(use[at] for use in uses), 0)
+                        for at, resource in enumerate(RESOURCES)
+                    )
+                    yield cpu, memory
 
     def _outdate(self, node: str) -> None:
         row = self._ledger.rows.get(node)
@@ -105,7 +135,8 @@ class Loads:
         for tenancy in self._tenants(usage.node):
             pod = tenancy.placement.pod
             appetite = self.appetite(pod)
-            if view.prod and not appetite.prod:
+            # A supposed report has the daemons in it already.
+            if (view.prod and not appetite.prod) or (pod.daemon and usage.node not in self.reports):
                 continue
             reported = None if tenancy.hold else usage.pods.get(pod.key)
             use = reported or _NOTHING

@@ -19,7 +19,9 @@ class Load:
             return None
         percent, limits = _percent_and_limits(pod, cluster)
         over = percent > limits
-        return refuse(over[:, 0] | over[:, 1], Reason.NODE_OVERLOADED)
+        # If a group's empty node were too busy, so would each new one be, and they would be bought for ever.
+        judged = (cluster.ledger.nodes["occupants"] > 0) | (cluster.attributes.field("group").codes == 0)
+        return refuse((over[:, 0] | over[:, 1]) & judged, Reason.NODE_OVERLOADED)
 
     def describe(self, reason: Reason, pod: Pod, rows: Integers, cluster: Cluster) -> str:
         percent, limits = (each[rows] for each in _percent_and_limits(pod, cluster))
