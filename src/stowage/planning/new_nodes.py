@@ -42,6 +42,7 @@ def suppose_ready(cluster: Cluster, node: Node, name: str, daemons: Iterable[Pod
     """The DaemonSets' pods that it lacks get there before any other."""
     node = replace(named(node, name), state=NodeState.READY)
     cluster.set_node(node)
+    cluster.loads.suppose(node)
     present = {(each.placement.pod.namespace, each.placement.pod.owner) for each in cluster.tenants(name)}
     for daemon in daemons:
         if (daemon.namespace, daemon.owner) not in present:

@@ -23,13 +23,16 @@ _FIRST_ROUNDS, _LATER_ROUNDS = 20, 2
 # How often both ways of rounding are followed, and the most patterns that are recombined.
 _BRANCHES, _MOST_TO_RECOMBINE = 6, 300
 # Gains below this share of a cost are not pursued, and nodes below this share of the purchase are simply rounded.
-_NEGLIGIBLE, _SMALL_NODE = 0.002, 0.01
+_NEGLIGIBLE, _SMALL_NODE = 0.0005, 0.01
+# While a purchase is this far above the programme's cost, so many of its most wasteful nodes are chosen again.
+_GOOD_ENOUGH, _RECONSIDERED = 0.01, (4, 8, 16)
 
 
 def cutting_stock(order: Order, known: Sequence[Pattern]) -> list[Pattern]:
     """Never worse than the purchase that is already `known`."""
     solver = _Solver(order, known)
     solver.dive([], order, _FIRST_ROUNDS)
+    solver.reconsider()
     solver.recombine()
     return solver.best
 
@@ -60,6 +63,19 @@ class _Solver:
                 rest = rest.without(dearest)
             bought, rest, rounds = [*bought, *more], rest.after(more), _LATER_ROUNDS if matters else 0
         self.best = min(self.best, [*bought, *greedy(rest)], key=self._order.badness)
+
+    def reconsider(self) -> None:
+        relaxation = self._master.relax(self._order)
+
+        def waste(pattern: Pattern) -> float:
+            worth = sum(relaxation.values[shape] * pods for shape, pods in pattern.runs)
+            return round(float(self._prices[pattern.group] - worth), 9)
+
+        for count in _RECONSIDERED:
+            if self._searches <= 0 or self._order.cost(self.best) <= relaxation.cost * (1 + _GOOD_ENOUGH):
+                return
+            kept, self._branches = sorted(self.best, key=waste)[:-count], _BRANCHES // 3
+            self.dive(kept, self._order.after(kept), 2 * _LATER_ROUNDS)
 
     def recombine(self) -> None:
         """Patterns from different dives may fit together better than those of any one."""
