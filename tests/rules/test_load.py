@@ -98,6 +98,7 @@ def test_an_estimate_is_capped_at_the_limit():
 
 OLD, NEW = bound(), bound(since=JUST_NOW)
 BATCH = {"labels": {"koordinator.sh/priority-class": "koord-batch"}}
+CPU_GROUP = a_group("cpu", cards=0, template={"allocatable": amounts(100, 100) | {"pods": 110}})
 P95 = {"5m0s": 60, "30m0s": 10}
 VERDICTS = {
     "up to the threshold fits": ([OLD, metric(cpu=48, old=1)], {}, "n"),
@@ -205,10 +206,52 @@ def test_a_burst_does_not_pile_onto_the_node_that_was_idle(plan):
 
 
 def test_a_busy_cluster_buys_a_node_but_a_large_pod_takes_an_empty_one(plan):
-    config = aware(a_group("cpu", cards=0, template={"allocatable": amounts(100, 100) | {"pods": 110}}))
+    config = aware(CPU_GROUP)
 
     assert [each.count for each in plan(node(), OLD, metric(cpu=60), pod(), config=config).scale_up] == [1]
     assert [each.node for each in plan(node(), metric(cpu=1), pod(cpu=95), config=config).placements] == ["n"]
+
+
+@table(
+    ("count", "cpu", "idle", "want"),
+    {
+        "pods that fit in pairs only by their requests": (4, 40, 2, 4),
+        "three to a node": (9, 20, 2, 3),
+        "on nodes that are half busy with no pods": (4, 20, 50, 4),
+        "or over the threshold with none": (2, 20, 70, 2),
+    },
+)
+def test_one_purchase_is_enough_and_is_not_undone(plan, count, cpu, idle, want):
+    config = aware(CPU_GROUP)
+    homes, use = {f"p{index}": None for index in range(count)}, 0.85 * cpu
+
+    def planned(nodes):
+        pods = [bound(name, home, cpu=cpu) if home else pod(name, cpu) for name, home in homes.items()]
+        uses = {each: {name: use for name, home in homes.items() if home == each} for each in nodes}
+        reports = [metric(each, idle + use * len(own), 7 * len(own), **own) for each, own in uses.items()]
+        return plan(*(node(each, group="cpu") for each in nodes), *pods, *reports, config=config)
+
+    nodes = ["n", *(name for each in planned(["n"]).scale_up for name in each.nodes)]
+    arrived = planned(nodes)
+    homes |= {each.pod.removeprefix("default/"): each.node for each in arrived.placements}
+    settled = planned(nodes)
+
+    assert (len(nodes), set(homes.values())) == (want, set(nodes))
+    assert not any((arrived.scale_up, settled.scale_up, settled.scale_down, settled.evictions))
+
+
+def test_a_planned_node_has_its_daemons_real_usage_and_not_their_estimates(plan):
+    config = aware(CPU_GROUP)
+    daemon = on("n", pod("logs", cpu=30), owner="DaemonSet")
+    cluster = node(group="cpu"), daemon, OLD, metric(cpu=60, logs=1, old=58)
+
+    assert [each.count for each in plan(*cluster, pod("a"), pod("b"), pod("c"), config=config).scale_up] == [1]
+
+
+def test_an_empty_node_that_is_busy_refuses_pods_only_if_it_is_in_no_group(verdict):
+    nodes = node(), node("m", group="cpu"), metric(cpu=90), metric("m", 90)
+
+    assert verdict(*nodes, pod(), config=aware(CPU_GROUP)) == f"m {BUSY}"
 
 
 def test_preemption_evicts_the_pod_that_makes_the_load(plan):
