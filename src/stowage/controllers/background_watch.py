@@ -34,8 +34,9 @@ class BackgroundWatch:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for each in (*self._watches, self.finished):
-                tasks.create_task(each.run())
+            tasks.create_task(self.finished.run())
+            for watch in self._watches:
+                tasks.create_task(watch.run())
 
     async def synced(self) -> None:
         for watch in self._watches:

@@ -22,11 +22,11 @@ from stowage.model.plan import Preemption, Refusal
 from stowage.model.pod import Hold, Placement, Pod, Purpose, Unit
 from stowage.model.reason import Change, Reason
 from stowage.planning.idle_shares import lend
-from stowage.planning.job_preemption import starves_until
 from stowage.planning.preempt import awaiting, renominate
 from stowage.planning.promises import keep_promises
 from stowage.planning.schedule import Outcome, schedule
 from stowage.planning.seating import has_claims
+from stowage.planning.starvation import starves_until
 from stowage.planning.units import admit, is_begun, likeness, together
 
 log = structlog.get_logger()

@@ -15,9 +15,10 @@ from stowage.model.pod import Placement, Pod, Purpose, Unit
 from stowage.model.reason import Reason
 from stowage.planning.displace import release
 from stowage.planning.gangs import awaits_peers, place_gang, why_left_out, why_not_tried
-from stowage.planning.job_preemption import hold_freed_room, preempt_for
+from stowage.planning.job_preemption import preempt_for
 from stowage.planning.preempt import preempt, renominate
 from stowage.planning.seating import has_claims, holds_of, seat
+from stowage.planning.starvation import hold_freed_room
 from stowage.planning.units import admit, likeness
 
 

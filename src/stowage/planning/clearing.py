@@ -1,0 +1,128 @@
+"""Find who would have to go for a whole gang to fit. Nothing is changed."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from stowage.engine import fit
+from stowage.engine.cluster import Cluster
+from stowage.engine.entitlement import NOBODY, Entitlement
+from stowage.engine.layout import Mask
+from stowage.engine.openings import Harm, openings
+from stowage.model.plan import Preemption
+from stowage.model.pod import Hold, Placement, Pod, Purpose, Unit
+from stowage.planning.displace import release
+from stowage.planning.gangs import seat_members
+from stowage.planning.gather import Gathering
+from stowage.planning.preempt import may_preempt
+from stowage.planning.reservations import draw
+from stowage.planning.seating import holds_of
+from stowage.planning.units import likeness, packing_order
+from stowage.planning.victims import clear_costless, least_harmful
+
+# Domains are compared until this many members have been cleared a place in them all.
+_ENOUGH_MEMBERS = 256
+
+_Eviction = tuple[Harm, Preemption]
+
+
+def best_way(cluster: Cluster, unit: Unit, *, patient: bool) -> list[Preemption]:
+    """A step for each member that the gang needs, or none."""
+    ways: list[_Clearing] = []
+    with cluster.trial(), cluster.accounts.foreseeing():
+        release(cluster, holds_of(cluster, unit))
+        for domain in _domains(cluster, unit, patient):
+            first, second = (_Clearing(cluster, domain, unit, patient) for _ in range(2))
+            if first.succeeds():
+                ways.append(first)
+                # The gangs that it breaks may leave so much room that earlier victims could have stayed.
+                if first.breaking and len(first.steps) > 1 and second.succeeds(after=first.breaking):
+                    ways.append(second)
+            if len(ways) * len(unit.pods) >= _ENOUGH_MEMBERS:
+                break
+    return min(ways, key=lambda way: way.harm).steps if ways else []
+
+
+def _domains(cluster: Cluster, unit: Unit, patient: bool) -> Iterator[Mask | None]:
+    if not unit.gathers:
+        yield None
+        return
+    gathering, opened = Gathering(cluster, unit), np.zeros(len(cluster.ledger), np.bool_)
+    entitlement = Entitlement(cluster, gathering.sample, patient=patient)
+    opened[[cluster.ledger.rows[node] for _, node in openings(cluster, entitlement)]] = True
+    yield from gathering.promising(opened)
+
+
+class _Clearing:
+    """Seats members one by one, in free room while there is any. Extra members evict nobody."""
+
+    def __init__(self, cluster: Cluster, domain: Mask | None, unit: Unit, patient: bool) -> None:
+        self._cluster, self._domain, self._unit, self._patient = cluster, domain, unit, patient
+        self._short = Counter(pod.terms.gang for pod in unit.needed)
+        # Surveying every node is the dear part, and members of one kind get nearly the same answer.
+        self._openings: dict[Hashable, list[tuple[Harm, str]]] = {}
+        self.steps: list[Preemption] = []
+        self.breaking: list[_Eviction] = []
+        self.harm = Harm(0, 0, NOBODY, 0, 0)
+
+    def succeeds(self, after: Sequence[_Eviction] = ()) -> bool:
+        unit = self._unit
+        with self._cluster.trial():
+            for harm, step in after:
+                self._evict(harm, step)
+            order = unit.pods if unit.gathers else sorted(unit.pods, key=packing_order)
+            placed, _ = seat_members(self._cluster, unit, order, self._seat)
+        if not unit.is_served_by(each.pod for each in placed):
+            return False
+        for _, given in after:
+            first = self.steps[0]
+            self.steps[0] = Preemption(first.nominee, given.victims + first.victims, given.reclaimed | first.reclaimed)
+        return True
+
+    def _seat(self, pod: Pod) -> Placement | None:
+        if self._short[pod.terms.gang] <= 0:
+            return None
+        free = draw(self._cluster, pod, self._domain) if self._cluster.reservations else None
+        free = free or fit.choose(self._cluster, pod, self._domain, tightest=True)
+        if not (step := Preemption(free, ()) if free else self._evict_for(pod)):
+            return None
+        self._cluster.hold(Hold(step.nominee, Purpose.BIND))
+        self._short[pod.terms.gang] -= 1
+        self.steps.append(step)
+        return step.nominee
+
+    def _evict_for(self, pod: Pod) -> Preemption | None:
+        cluster, entitlement = self._cluster, Entitlement(self._cluster, pod, patient=self._patient)
+        if pod.unsupported or not (self._patient or may_preempt(entitlement)):
+            return None
+        search = partial(least_harmful, cluster, entitlement, pods=len(self._unit.pods))
+        known = self._openings.get(likeness(pod))
+        found = search(known) if known else None
+        if not found:
+            known = self._openings[likeness(pod)] = list(openings(cluster, entitlement, self._domain))
+            found = search(known)
+        if not (found and known):
+            return None
+        harm, step = found
+        clear_costless(cluster, entitlement, step.nominee.node)
+        self._evict(harm, step)
+        self._forget_if_spent(known, entitlement, step)
+        return step
+
+    def _evict(self, harm: Harm, step: Preemption) -> None:
+        for victim in step.victims:
+            self._cluster.disrupt(victim.pod)
+            self._cluster.remove(victim.pod.uid)
+        self.harm = self.harm.plus(harm)
+        self.breaking += [(harm, step)] * bool(harm.gangs_broken)
+
+    def _forget_if_spent(self, known: list[tuple[Harm, str]], entitlement: Entitlement, step: Preemption) -> None:
+        cluster, node = self._cluster, step.nominee.node
+        with cluster.trial():
+            cluster.hold(Hold(step.nominee, Purpose.BIND))
+            for tenancy in clear_costless(cluster, entitlement, node):
+                cluster.remove(tenancy.id)
+            if not fit.fit_on(cluster, entitlement.pod, node, tightest=True):
+                known[:] = [each for each in known if each[1] != node]
