@@ -66,7 +66,7 @@ class Loads:
 
     def suppose(self, node: Node) -> None:
         """A node that is only planned will be judged by its load once it is there, so the plan must do the same."""
-        if self._policy.enabled and self.reports:
+        if self.reports:
             if node.group not in self._idle:
                 columns = zip(*self._idle_usage(node.group), strict=True)
                 self._idle[node.group] = dict(zip(RESOURCES, [*map(median_low, columns)] or _NOTHING, strict=True))
