@@ -14,7 +14,7 @@ from stowage.model.pod import Purpose
 from stowage.planning import pipeline
 from stowage.planning.rebalance import reserve_move
 from stowage.planning.timeline import Timeline
-from tests.builders import a_budget, a_config, a_container, a_node, a_pod, a_share, on, prefers
+from tests.builders import a_budget, a_config, a_container, a_group, a_node, a_pod, a_share, on, prefers
 from tests.scaling.planned import Planned
 from tests.scaling.world import HOSTNAME, T4, World, a_used_node, added, peers, removed, shares
 
@@ -214,6 +214,15 @@ def test_consolidation_makes_no_node_hot(plan):
     assert removed(plan(*objects, config=a_config(group))) == ["a"]
     result = plan(*objects, config=a_config(group, rebalancer={"cool": True}))
     assert (result.evictions, result.kept[0].reason) == ([], "default/p would make every node that has room hot")
+
+
+def test_nor_does_a_replacement(plan):
+    objects = [*measured("a", "dear", p=1700), *measured("b", "dear", q=1800)]
+    groups = a_group("dear", cards=0, price=1), a_group("cheap", cards=0, price=0.5)
+
+    result = plan(*objects, config=a_config(*groups, rebalancer={"cool": True}))
+
+    assert sorted(each.to for each in result.evictions) == ["cheap-new-0", "cheap-new-1"]
 
 
 @pytest.mark.parametrize("seed", range(25))
