@@ -1,11 +1,14 @@
 import json
 import os
+import sys
 from pathlib import Path
 
 import pytest
+import structlog
 from hypothesis import HealthCheck, settings
 
 import stowage
+from stowage.cli import main
 
 pytest.register_assert_rewrite("tests.integration.harness")
 
@@ -30,6 +33,25 @@ def load(tmp_path):
 @pytest.fixture
 def plan(load):
     return lambda *objects, config=None: stowage.plan(load(*objects, config=config))
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    """Runs a command in an empty folder, with no cluster. Returns the exit status, standard output and error."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+
+    def run(*arguments, **files):
+        for name, text in files.items():
+            Path(name.replace("_", ".")).write_text(text)
+        monkeypatch.setattr(sys, "argv", ["stowage", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit_:
+            main()
+        return exit_.value.code, *capsys.readouterr()
+
+    yield run
+    structlog.reset_defaults()  # A command may have pointed the log at this test's captured output.
 
 
 @pytest.fixture

@@ -10,11 +10,9 @@ import sys
 from pathlib import Path
 
 import pytest
-import structlog
 import yaml
 
 import stowage
-from stowage.cli import main
 from stowage.sandbox import demo
 from stowage.sandbox.binaries import Unavailable
 from stowage.sandbox.daemon import free_ports
@@ -22,25 +20,6 @@ from tests.builders import a_card, a_config, a_container, a_deployment, a_group,
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 EXAMPLE = ("-f", EXAMPLES / "cluster.yaml", "--config", EXAMPLES / "stowage.yaml")
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys, tmp_path):
-    """Returns the exit status, standard output and standard error."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
-    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
-
-    def run(*arguments, **files):
-        for name, text in files.items():
-            Path(name.replace("_", ".")).write_text(text)
-        monkeypatch.setattr(sys, "argv", ["stowage", *map(str, arguments)])
-        with pytest.raises(SystemExit) as exit_:
-            main()
-        return exit_.value.code, *capsys.readouterr()
-
-    yield run
-    structlog.reset_defaults()  # A command may have pointed the log at this test's captured output.
 
 
 def test_plan_gives_the_documented_json_and_the_same_as_yaml(cli):
