@@ -30,6 +30,7 @@ def with_secrets(pod):
     pod["metadata"]["managedFields"] = [{"manager": SECRET}]
     for key in ("kubectl.kubernetes.io/last-applied-configuration", "example.com/token", "not-hami.io/x", "hami.io"):
         pod["metadata"]["annotations"][key] = SECRET
+    pod["metadata"]["annotations"] |= {"ngc.nvidia.com/api-key": SECRET, "nvidia.com/launch-spec": SECRET}
     pod.setdefault("status", {})["conditions"] = [{"type": "Ready", "status": "False", "message": SECRET}]
     return pod
 
@@ -44,6 +45,12 @@ def test_it_holds_no_secret_and_plans_as_the_original_does(cli):
         with_secrets(a_share("picky", 1000, annotations={"nvidia.com/use-gputype": "A100"})),
         a_deployment(with_secrets(a_share("what-if", 15000)), replicas=2),
         daemon,
+        {
+            "apiVersion": "scheduling.koordinator.sh/v1alpha1",
+            "kind": "Reservation",
+            "metadata": {"name": "r", "uid": "r"},
+            "spec": {"template": with_secrets(a_share("r", 3000)), "owners": [{"object": {"name": "nobody"}}]},
+        },
         a_budget(0, app="x"),
         {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "stringData": {"key": SECRET}},
         {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "c"}, "data": {"key": SECRET}},
@@ -70,10 +77,14 @@ def test_the_examples_plan_the_same_with_a_what_if_before_the_snapshot(cli):
     )
 
 
-def test_it_carries_hamis_own_file_with_what_is_written_over_it(cli):
+HAMIS_FILE = "nvidia: {memoryFactor: 2, defaultCores: 30}"
+IN_A_CONFIG_MAP = json.dumps({"kind": "ConfigMap", "data": {"device-config.yaml": HAMIS_FILE, "other": SECRET}})
+
+
+@pytest.mark.parametrize("device_yaml", [HAMIS_FILE, IN_A_CONFIG_MAP], ids=["bare", "in a ConfigMap"])
+def test_it_carries_hamis_own_file_with_what_is_written_over_it(cli, device_yaml):
     files = {
-        "n_json": listed(a_node("n")),
-        "device_yaml": "nvidia: {memoryFactor: 2, defaultCores: 30}",
+        "device_yaml": device_yaml,
         "c_yaml": "hami: {deviceConfigFile: device.yaml, defaultCores: 0}",
         "p_json": listed(a_node("n", a_card("A")), a_share("p", 1000)),
     }
@@ -82,6 +93,7 @@ def test_it_carries_hamis_own_file_with_what_is_written_over_it(cli):
 
     (device,) = stowage.plan(stowage.load("saved.json")).placements[0].devices
     assert (device.memory_mib, device.core_percent) == (2000, 0)
+    assert SECRET not in Path("saved.json").read_text()
 
 
 def test_a_quota_keeps_the_scope_and_use_that_capacity_counts_by(cli):
@@ -162,11 +174,21 @@ NOT_READ_AS_ANNOTATIONS = (
 )
 
 
+VENDORS = r"(amd|cambricon|huawei|hygon|nvidia)\.com"
+# What the formats name under a vendor's domain that is a resource or a label.
+VENDORS_OTHER_NAMES = r".*/(gpu(mem.*|cores|\..*)?|priority|dcu(num|mem|cores)|npu-.*|Ascend|vmlu|mlu\..*)"
+
+
 def test_the_annotations_of_every_vendor_and_scheduler_that_is_read_are_kept():
     formats = ROOT / "src/stowage/formats"
-    sources = (file.read_text() for file in formats.rglob("*.py") if file.name != "unsupported.py")
-    domains = {each for text in sources for each in re.findall(r'"([a-z0-9.-]+\.(?:io|com|sh|ai|dev))/(?!v\d)', text)}
+    sources = "".join(file.read_text() for file in formats.rglob("*.py") if file.name != "unsupported.py")
+    domains = set(re.findall(r'"([a-z0-9.-]+\.(?:io|com|sh|ai|dev))/(?!v\d)', sources))
+    vendors_keys = {found[1] for found in re.finditer(rf'"({VENDORS}/[\w.-]+)"', sources)}
 
     dropped = {each for each in domains if not keeps_annotation(f"{each}/key")}
     assert "hami.io" in domains
-    assert {each for each in dropped if not re.fullmatch(NOT_READ_AS_ANNOTATIONS, each)} == set()
+    assert "nvidia.com/numa-bind" in vendors_keys
+    assert {each for each in dropped if not re.fullmatch(f"{NOT_READ_AS_ANNOTATIONS}|{VENDORS}", each)} == set()
+    assert {
+        key for key in vendors_keys if not (keeps_annotation(key) or re.fullmatch(VENDORS_OTHER_NAMES, key))
+    } == set()

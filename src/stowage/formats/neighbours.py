@@ -19,11 +19,11 @@ from stowage.model.node import Node
 OLDEST_HAMI, NEWEST_HAMI = (2, 4), (2, 10)
 HAMI_WEBHOOK = "vgpu.hami.io"
 AUTOSCALER_STATUS = "cluster-autoscaler-status"
+DEVICE_CONFIG = "device-config.yaml"
 
 _COMPONENT = "app.kubernetes.io/component"
 _VERSION = re.compile(r"v?(\d{1,4})\.(\d{1,4})\b")
 _PLAIN_PLUGIN_IMAGES = ("nvidia/k8s-device-plugin", "nvidia-gpu-device-plugin")
-_DEVICE_CONFIG = "device-config.yaml"
 _UPDATED = "cluster-autoscaler.kubernetes.io/last-updated"
 _STALE_SECONDS = 3600
 
@@ -86,7 +86,7 @@ def hami_differences(config_maps: Iterable[ConfigMap], ours: HamiConfig) -> dict
     """What to write in our `hami` section for it to agree with HAMi's device-config.yaml, if that is among these."""
     for each in config_maps:
         with suppress(KeyError, InputError):
-            text = each.data[_DEVICE_CONFIG]
+            text = each.data[DEVICE_CONFIG]
             theirs = asdict(parse_device_config(text, each.metadata.key))
             differing = {name.replace("_", ""): value for name, value in theirs.items() if value != getattr(ours, name)}
             keys = Entry.root(text, each.metadata.key, if_empty="")["nvidia"].members()

@@ -13,6 +13,7 @@ from msgspec.structs import asdict, astuple, replace
 from stowage.formats import state
 from stowage.formats.config import Config, parse_config
 from stowage.formats.config.entry import MAX_FILE_SIZE, Entry
+from stowage.formats.neighbours import DEVICE_CONFIG
 from stowage.formats.objects import wire
 from stowage.formats.objects.wire import Strings, Wire
 from stowage.formats.redaction import redact
@@ -147,8 +148,14 @@ def with_config(header: Header, text: str, source: str) -> Header:
     config = Entry.root(text, source, if_empty="").node.data() or {}
     config["cloud"] = {"provider": (config.get("cloud") or {}).get("provider")}
     file = (config.get("hami") or {}).pop("deviceConfigFile", None)
-    device_config = read_text(Path(source).parent / str(file), MAX_FILE_SIZE) if file else ""
-    return replace(header, config=config, device_config=device_config)
+    return replace(header, config=config, device_config=_device_config(Path(source).parent / str(file)) if file else "")
+
+
+def _device_config(file: Path) -> str:
+    """HAMi's file, without the rest of any ConfigMap that it was saved in."""
+    text = read_text(file, MAX_FILE_SIZE)
+    embedded = Entry.root(text, str(file), if_empty="")["data"][DEVICE_CONFIG].node
+    return text if embedded.is_null else str(embedded.value)
 
 
 def _ids(config: Config) -> set[tuple[str, str]]:

@@ -8,21 +8,19 @@ import msgspec
 from msgspec import inspect
 
 from stowage.formats import provisioning, queues, usage
+from stowage.formats.config import HamiConfig
 from stowage.formats.objects import wire
 from stowage.formats.objects.background import KINDS, Kind
 from stowage.formats.objects.workloads import WHAT_IF_KINDS, Workload
 from stowage.formats.queues import resource_quota
+from stowage.formats.vendors.registry import LOCKS, vendors_of
 
 # Annotations are free text, and some hold a whole manifest. So only those of schedulers and device plugins stay.
+# A company's domain, such as NVIDIA's, is not here: its other products write there too.
 _DOMAINS = (
-    "amd.com",
-    "cambricon.com",
     "cluster-autoscaler.kubernetes.io",
     "hami.io",
-    "huawei.com",
-    "hygon.com",
     "koordinator.sh",
-    "nvidia.com",
     "scheduling.sigs.k8s.io",
     "scheduling.x-k8s.io",
     "stowage.dev",
@@ -30,6 +28,9 @@ _DOMAINS = (
 )
 _KEYS = frozenset(
     (
+        *vendors_of(HamiConfig()).wish_keys,
+        *vendors_of(HamiConfig()).written_keys,
+        *LOCKS,
         *(queues.KAI_FRACTION, queues.KAI_MEMORY, queues.KAI_CARDS, queues.KAI_GROUP),
         *(queues.KUEUE_WORKLOAD, queues.VOLCANO_GROUP),
         *("CAMBRICON_DSMLU_ASSIGHED", "CAMBRICON_DSMLU_ASSIGNED", "CAMBRICON_DSMLU_PROFILE"),
