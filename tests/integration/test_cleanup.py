@@ -131,8 +131,9 @@ async def test_it_waits_for_stowage_to_stop_and_leaves_a_running_hami_its_pods(a
     await lease.acquire()
     holding = asyncio.create_task(lease.hold())
 
-    with pytest.raises(StowageError, match=r"replica-1 is renewing(.|\n)*--replicas=0"):
-        await clean_up(api, "kube-system", names)
+    for namespace in ("kube-system", "mistaken"):
+        with pytest.raises(StowageError, match=r"replica-1 is renewing(.|\n)*-n kube-system scale"):
+            await clean_up(api, namespace, names)
 
     holding.cancel()  # As if killed: the lease still names it.
     # This voids a renewal that was already on its way.

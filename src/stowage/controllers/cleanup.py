@@ -16,7 +16,7 @@ from stowage.formats.objects.nodes import NodeLock, held_locks, read_lock
 from stowage.formats.objects.pods import PodRecord
 from stowage.kube import paths
 from stowage.kube.api import MERGE_PATCH, Api, ApiError, Query
-from stowage.kube.lease import LEASE_NAME, living_holder
+from stowage.kube.lease import ALL_LEASES, LEASE_NAME, living_holder
 from stowage.kube.watch import pages
 from stowage.model.errors import StowageError
 
@@ -61,11 +61,13 @@ class Rehearsal(Api):
 
 async def clean_up(api: Api, namespace: str, scheduler_names: Collection[str]) -> Cleanup:
     """Safe to repeat, and safe while HAMi's scheduler is binding."""
-    if holder := await living_holder(api, namespace, LEASE_NAME):
-        raise StowageError(
-            f"Stowage is still running: {holder} is renewing the Lease {namespace}/{LEASE_NAME}.",
-            f"stop every replica first, as with `kubectl -n {namespace} scale deployment stowage --replicas=0`.",
-        )
+    # A mistaken --namespace must not take the webhook and the taints from under one that runs elsewhere.
+    for each in sorted({namespace, *await _namespaces_with_our_lease(api)}):
+        if holder := await living_holder(api, each, LEASE_NAME):
+            raise StowageError(
+                f"Stowage is still running: {holder} is renewing the Lease {each}/{LEASE_NAME}.",
+                f"stop every replica first, as with `kubectl -n {each} scale deployment stowage --replicas=0`.",
+            )
     rival = Rival(api, on_change=lambda: None)
     watching = asyncio.create_task(rival.run())
     syncing = asyncio.create_task(rival.synced.wait())
@@ -79,6 +81,11 @@ async def clean_up(api: Api, namespace: str, scheduler_names: Collection[str]) -
     finally:
         watching.cancel()
         syncing.cancel()
+
+
+async def _namespaces_with_our_lease(api: Api) -> list[str]:
+    ours = {"fieldSelector": f"metadata.name={LEASE_NAME}"}
+    return [each.metadata.namespace async for each in _each(api, ALL_LEASES, wire.Named, ours)]
 
 
 async def _clean_up(
