@@ -5,9 +5,10 @@ import json
 import pytest
 
 from stowage.controllers.doctor import Facts, examine
-from stowage.controllers.doctor.objects import Registration, Replica
+from stowage.controllers.doctor.objects import Deployment, Registration, Replica
+from stowage.controllers.found_config import why_cloud_is_not_asked
 from stowage.controllers.permissions import TO_REGISTER
-from stowage.formats.config import parse_config
+from stowage.formats.config import CloudConfig, parse_config
 from stowage.formats.neighbours import DaemonSet, autoscaler_claims
 from stowage.formats.objects import wire
 from stowage.formats.state import ConfigMap
@@ -24,6 +25,10 @@ TAKEOVER = {"names": ["stowage", "hami-scheduler"]}
 def read(type_, name, namespace="kube-system", **fields):
     metadata = {"name": name, "namespace": namespace, **fields.pop("metadata", {})}
     return wire.decode(json.dumps({"metadata": metadata, **fields}).encode(), type_)
+
+
+OURS = read(LeaseRecord, "stowage")
+REFUSED = {"conditions": [{"type": "ReplicaFailure", "message": "exceeded quota"}]}
 
 
 def a_plugin(image="projecthami/hami:v2.10.0", name="hami-device-plugin", tolerations=TOLERANT, **spec):
@@ -64,7 +69,7 @@ def amiss(load):
         config = a_config(group, cloud={"provider": "aks"}, scheduler=scheduler or {})
         snapshot = load(*([a_member()] if node is None else [node] * bool(node)), *plugins, *pods, config=config)
         daemon_sets = [wire.decode(json.dumps(each).encode(), DaemonSet) for each in plugins]
-        facts = {"answers": {"t4": Pool(1)}, "account": "it", "replicas": [a_replica()], **facts}
+        facts = {"answers": {"t4": Pool(1)}, "account": "it", "replicas": [a_replica()], "leases": [OURS], **facts}
         checkup = examine(Facts(parse_config(config, "the test"), snapshot, daemon_sets=daemon_sets, **facts))
         assert all(bool(each.fix) == (each.severity != "Ok") for each in checkup.findings)
         return [f"{each.severity} {each.check}: {each.message} {each.fix}" for each in checkup.findings if each.fix]
@@ -75,6 +80,17 @@ def amiss(load):
 FINDINGS = {  # What is wrong, and how the one finding starts and what else it says.
     "no image": ({"replicas": [a_replica(ready=False)]}, "Problem installation", "ImagePullBackOff"),
     "one replica of two": ({"replicas": [a_replica(), a_replica(ready=False)]}, "Warning installation", "not ready"),
+    "pods that cannot be created": (
+        {"replicas": [], "deployments": [read(Deployment, "stowage", status=REFUSED)]},
+        "Problem installation",
+        "has no pod: exceeded quota",
+    ),
+    "no leader": ({"leases": []}, "Problem installation", "Lease kube-system/stowage"),
+    "an empty registration": (
+        {"registrations": [read(Registration, "stowage")], "components": ("webhook",)},
+        "Problem webhooks",
+        "has not registered",
+    ),
     "a deleted registration": ({"lacking": [TO_REGISTER]}, "Problem permissions", "helm upgrade"),
     "a webhook left behind": (
         {"registrations": [a_registration("stowage", "pods.stowage.dev", "Fail")]},
@@ -124,11 +140,11 @@ FINDINGS = {  # What is wrong, and how the one finding starts and what else it s
         "kept off n",
     ),
     "Koordinator's scheduler": (
-        {"leases": [read(LeaseRecord, "koord-scheduler")], "scheduler": {"names": ["koord-scheduler"]}},
+        {"leases": [OURS, read(LeaseRecord, "koord-scheduler")], "scheduler": {"names": ["koord-scheduler"]}},
         "Problem schedulers",
         "kube-system/koord-scheduler",
     ),
-    "two of us": ({"leases": [read(LeaseRecord, "stowage", each) for each in "ab"]}, "Problem schedulers", "a, b"),
+    "two of us": ({"leases": [OURS, read(LeaseRecord, "stowage", "a")]}, "Problem schedulers", "a, kube-system"),
     "a pod for a stopped HAMi": (
         {"pods": [a_share("p", 1, schedulerName="hami-scheduler")]},
         "Problem schedulers",
@@ -157,6 +173,12 @@ FINDINGS = {  # What is wrong, and how the one finding starts and what else it s
     ),
     "a mean template": ({"node": a_member(memory="32Gi")}, "Warning templates", "memory is 16384Mi, not 32768Mi"),
     "what may not be read": ({"unread": {"webhooks": [("denied.", "ask.")]}}, "Skipped webhooks", "denied. ask."),
+    "a cloud that is not asked": ({"answers": {}, "unread": {"cloud": [("no.", "ask.")]}}, "Skipped cloud", "no."),
+    "a plugin that may not be seen": (
+        {"plugins": [], "node": False, "unread": {"device plugin": [("denied.", "ask.")]}},
+        "Skipped device plugin",
+        "denied.",
+    ),
 }
 
 
@@ -166,6 +188,7 @@ def test_a_healthy_cluster_has_nothing_amiss(amiss):
     npus = a_group(template={"gpus": {"vendor": "Ascend910B4", "count": 8}, "taints": TAINTS})
 
     assert amiss() == amiss(node=False, plugins=[], group=npus) == []
+    assert amiss(leases=[OURS, read(LeaseRecord, "stowage", "reports")], reporting={"reports"}) == []
     assert amiss(registrations=harmless, components=("webhook",), autoscaler_statuses=[a_status("t4-large")]) == []
 
 
@@ -192,3 +215,18 @@ def test_cluster_autoscaler_claims_a_group_by_any_clouds_name_until_it_stops(gro
     assert autoscaler_claims(status, group, updated + 10)
     assert not autoscaler_claims(status, group[:-1], updated + 10)
     assert not autoscaler_claims(status, group, updated + 86400)
+
+
+@pytest.mark.parametrize(
+    ("options", "is_asked"),
+    [
+        ({"project": "ml"}, True),
+        ({"computeEndpoint": "https://127.0.0.1:8443"}, True),
+        ({"computeEndpoint": "https://example.com"}, False),
+        ({"endpoint": "https://127.0.0.1:1@example.com"}, False),
+        ({"servers": ["https://example.com"]}, False),
+        ({"kubeconfig": "/etc/management/kubeconfig"}, False),
+    ],
+)
+def test_a_configuration_found_in_the_cluster_does_not_say_where_credentials_go(options, is_asked):
+    assert (why_cloud_is_not_asked(CloudConfig("gke", options)) == "") == is_asked

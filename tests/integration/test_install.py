@@ -114,7 +114,8 @@ async def test_an_installation_on_aks_from_start_to_end(start_sandbox, start_sto
 
         await api.delete("/apis/rbac.authorization.k8s.io/v1/namespaces/stowage/rolebindings/stowage")
         status, found = await amiss(sandbox.kubeconfig, **aks.environment)
-        assert (status, found.keys()) == (1, {"permissions", "autoscalers"})
+        assert (status, found.keys()) == (1, {"installation", "permissions", "webhooks", "autoscalers"})
+        assert "no replica holds the Lease" in found["installation"]
         assert "get/patch leases.coordination.k8s.io stowage in stowage" in found["permissions"]
         assert "AKS's own autoscaler" in found["autoscalers"]
         pool.change(enableAutoScaling=False)

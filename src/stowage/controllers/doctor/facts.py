@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from stowage import clouds
 from stowage.controllers import permissions
 from stowage.controllers.doctor import access
-from stowage.controllers.doctor.objects import CONFIG_KEY, CONFIG_MAP, Registration, Replica
+from stowage.controllers.doctor.objects import CONFIG_KEY, CONFIG_MAP, Deployment, Registration, Replica
+from stowage.controllers.found_config import why_cloud_is_not_asked
 from stowage.controllers.options import default_components
 from stowage.controllers.permissions import Permission
 from stowage.controllers.survey import survey
@@ -28,11 +29,11 @@ from stowage.kube import paths
 from stowage.kube.api import Api, ApiError, Query
 from stowage.kube.lease import ALL_LEASES, LEASE_NAME, LeaseRecord
 from stowage.kube.watch import pages
-from stowage.model.errors import CloudError, StowageError
+from stowage.model.errors import CloudError, InputError, StowageError
 from stowage.model.group import Pool
 from stowage.model.snapshot import Snapshot
 
-_CONFIG_MAPS = "/api/v1/configmaps"
+_CONFIG_MAPS, _DEPLOYMENTS = "/api/v1/configmaps", "/apis/apps/v1/deployments"
 
 
 @dataclass
@@ -43,6 +44,10 @@ class Facts:
     namespace: str = "kube-system"
     dry_run: bool = False
     replicas: list[Replica] = field(default_factory=list)
+    # Stowage's, looked for only if it has no pod.
+    deployments: list[Deployment] = field(default_factory=list)
+    # The namespaces in which a Stowage only reports capacity, and so is nobody's rival.
+    reporting: set[str] = field(default_factory=set)
     # Whose permissions were checked, and those that it lacks.
     account: str = ""
     lacking: list[Permission] = field(default_factory=list)
@@ -63,14 +68,19 @@ async def gather(api: Api, config: Config | None, components: tuple[str, ...], n
     """What is not given is taken from the Stowage that is installed, if one is."""
     ours = {"labelSelector": ",".join(map("=".join, OURSELVES.items())), **paths.UNFINISHED}
     replicas = [each for each in await _list(api, paths.PODS, Replica, ours) if not each.metadata.deletion_timestamp]
-    # One that acts matters more than a trial, and the newest shows what was last asked for.
-    replicas.sort(key=lambda each: (each.dry_run, -wire.seconds(each.metadata.creation_timestamp)))
+    # One that acts matters more than a trial or a reporter, and the newest shows what was last asked for.
+    replicas.sort(key=lambda each: (each.dry_run, each.only_reports, -wire.seconds(each.metadata.creation_timestamp)))
     namespace = namespace or (replicas[0].metadata.namespace if replicas else "kube-system")
+    reporting = {each.metadata.namespace for each in replicas if each.only_reports}
     replicas = [each for each in replicas if each.metadata.namespace == namespace]
-    config = config or await _installed_config(api, namespace, replicas)
+    config = config or _mounted_config(replicas)
+    unasked = ""
+    if config is None:
+        config = await _installed_config(api, namespace)
+        unasked = why_cloud_is_not_asked(config.cloud)
     components = components or (replicas[0].components if replicas else ())
 
-    answers = await _ask_cloud(api, config)
+    answers = {} if unasked else await _ask_cloud(api, config)
     builder, _ = await survey(api, replace(config, cloud=CloudConfig()))
     pools = {name: answer for name, answer in answers.items() if isinstance(answer, Pool)}
     facts = Facts(
@@ -80,18 +90,24 @@ async def gather(api: Api, config: Config | None, components: tuple[str, ...], n
         namespace,
         dry_run=bool(replicas) and replicas[0].dry_run,
         replicas=replicas,
+        reporting=reporting,
         answers=answers,
     )
+    if unasked:
+        facts.unread["cloud"].append((unasked, _how_to_give_config(namespace)))
     await _look_around(api, facts)
     await _review_access(api, facts)
     return facts
 
 
-async def _installed_config(api: Api, namespace: str, replicas: list[Replica]) -> Config:
+def _mounted_config(replicas: list[Replica]) -> Config | None:
+    """A replica's account may not read the ConfigMap, but has it as a file."""
+    file = next((each.flag("--config") for each in replicas if each.metadata.name == socket.gethostname()), "")
+    return read_config(Path(file)) if file else None
+
+
+async def _installed_config(api: Api, namespace: str) -> Config:
     """The chart's is what the next start will read. The stored one is what the last leader did."""
-    # A replica's account may not read the ConfigMap, but has it as a file.
-    if file := next((each.flag("--config") for each in replicas if each.metadata.name == socket.gethostname()), ""):
-        return read_config(Path(file))
     for name in (CONFIG_MAP, state.NAME):
         try:
             found = wire.decode(await api.get(paths.namespaced("configmaps", f"{namespace}/{name}")), ConfigMap)
@@ -100,8 +116,23 @@ async def _installed_config(api: Api, namespace: str, replicas: list[Replica]) -
                 raise
             continue
         if text := found.data.get(CONFIG_KEY) or state.read_state(found).config:
-            return parse_config(text, f"ConfigMap {name} in {namespace}")
+            try:
+                return parse_config(text, f"ConfigMap {name} in {namespace}")
+            except InputError as error:
+                if "deviceConfigFile" not in error.problem:
+                    raise
+                raise InputError(
+                    error.problem, f"that path is the pod's, so {_how_to_give_config(namespace)}"
+                ) from None
     return Config()
+
+
+def _how_to_give_config(namespace: str) -> str:
+    return f"give --config, or {_how_to_run_inside(namespace)}"
+
+
+def _how_to_run_inside(namespace: str) -> str:
+    return f"run `kubectl -n {namespace} exec deployment/stowage -- stowage doctor`."
 
 
 async def _ask_cloud(api: Api, config: Config) -> dict[str, Pool | StowageError]:
@@ -135,6 +166,8 @@ async def _look_around(api: Api, facts: Facts) -> None:
                 facts.unread[check].append(unread)
             return []
 
+    if not facts.replicas:
+        facts.deployments = await listed("installation", _DEPLOYMENTS, Deployment, _named("stowage"))
     of_hami = {"labelSelector": hami_scheduler.POD_SELECTOR}
     facts.registrations = await listed("webhooks", registration.CONFIGURATIONS, Registration)
     facts.daemon_sets = await listed("device plugin", KINDS["DaemonSet"].path, DaemonSet)
@@ -160,8 +193,8 @@ async def _review_access(api: Api, facts: Facts) -> None:
     except ApiError as error:
         if error.status != HTTPStatus.FORBIDDEN:
             raise
-        inside = f"kubectl -n {facts.namespace} exec deployment/stowage -- stowage doctor"
-        facts.unread["permissions"].append((f"you may not ask what {account} may do.", f"run `{inside}`."))
+        unread = f"you may not ask what {account} may do.", _how_to_run_inside(facts.namespace)
+        facts.unread["permissions"].append(unread)
     else:
         facts.account = account or "your account"
 

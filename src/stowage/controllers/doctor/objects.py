@@ -54,6 +54,15 @@ class Replica(Named, frozen=True):
         return "--dry-run" in self._arguments
 
     @property
+    def only_reports(self) -> bool:
+        return self.components == ("capacity",)
+
+    @property
+    def contends(self) -> bool:
+        """Whether it tries for the Lease."""
+        return not (self.dry_run or "--no-leader-elect" in self._arguments or self.components == ("webhook",))
+
+    @property
     def components(self) -> tuple[str, ...]:
         return tuple(filter(None, self.flag("--components").split(",")))
 
@@ -64,6 +73,10 @@ class Replica(Named, frozen=True):
     @property
     def _arguments(self) -> tuple[str, ...]:
         return self.spec.containers[0].args if self.spec.containers else ()
+
+
+class Deployment(Named, frozen=True):
+    status: wire.Conditions = wire.Conditions()
 
 
 class _Client(Wire, frozen=True):

@@ -23,7 +23,8 @@ def check_plugins(facts: Facts) -> Iterator[Verdict]:
 
     for plugin in plugins:
         yield from _check_version(plugin)
-    if not plugins and templates and not sharing and facts.config.cloud.provider != "sandbox":
+    is_missing = not (plugins or sharing or facts.unread.get("device plugin"))
+    if is_missing and templates and facts.config.cloud.provider != "sandbox":
         yield problem(
             f"group {templates[0].name} is to share its cards, and HAMi's device plugin is not installed.",
             "install HAMi, or set template.gpus.shares to 1 for whole cards.",

@@ -25,6 +25,8 @@ def check_cloud(facts: Facts) -> Iterator[Verdict]:
         return
     if not groups:
         yield warning("a cloud is configured, but no node group.", "list the pools under nodeGroups.")
+    if facts.unread.get("cloud"):
+        return
     failures = defaultdict(list)
     for group in groups:
         if not isinstance(answer := facts.answers[group.name], Pool):

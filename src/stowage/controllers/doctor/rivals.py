@@ -14,7 +14,8 @@ from stowage.report.text import some
 
 def check_schedulers(facts: Facts) -> Iterator[Verdict]:
     names = facts.config.scheduler.names
-    if len(ours := sorted(each.metadata.namespace for each in facts.leases if each.metadata.name == LEASE_NAME)) > 1:
+    led = {each.metadata.namespace for each in facts.leases if each.metadata.name == LEASE_NAME}
+    if len(ours := sorted(led - facts.reporting)) > 1:
         yield problem(f"a Stowage is leading in each of the namespaces {some(ours)}.", "uninstall all but one.")
     if "scheduler" not in facts.components:
         yield ok("Stowage schedules nothing here.")
