@@ -98,7 +98,8 @@ IMAGE=example.com/stowage
 az() { echo 00000000-0000-0000-0000-000000000000; }
 aws() { echo 000000000000; }
 gcloud() { echo 0; }
-for program in docker eksctl kubectl pip stowage; do eval "$program() { :; }"; done
+stowage() { if [ "$1" = init ]; then cat examples/stowage.yaml; fi; }
+for program in docker eksctl kubectl pip; do eval "$program() { :; }"; done
 helm() { if [ "$1 $2" = "install stowage" ]; then shift; "$HELM" template "$@" > rendered.yaml; fi; }
 """
 
