@@ -172,6 +172,7 @@ async def test_an_installation_on_aks_from_start_to_end(start_sandbox, start_sto
         with pytest.raises(ApiError, match="failed calling webhook"):
             await create(sandbox, a_pod("blocked"))
         await create(sandbox, a_pod("dns", namespace="kube-system"), a_pod("old", namespace="legacy"))
+        await create(sandbox, a_pod("network", priorityClassName="system-node-critical"))
         await api.delete(OUR_PODS)
         await start_replicas(sandbox)
 

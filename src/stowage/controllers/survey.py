@@ -8,6 +8,7 @@ from http import HTTPStatus
 import msgspec
 
 from stowage import clouds
+from stowage.controllers.found_config import why_cloud_is_not_asked
 from stowage.formats import state, usage
 from stowage.formats.config import Config, parse_config
 from stowage.formats.objects import wire
@@ -29,13 +30,15 @@ async def survey(
 ) -> tuple[SnapshotBuilder, Mapping[str, Pool] | None]:
     """With no configuration, use that of the Stowage that runs there, if one does."""
     warnings: list[str] = []
-    stored = await _stored_state(api)
+    stored, unasked = await _stored_state(api), ""
     if config is None:
         try:
             config = parse_config(stored.config, f"ConfigMap {state.NAME}") if stored.config else Config()
         except StowageError as error:
             warnings.append(f"the cluster's configuration is not used: {error.problem}")
             config = Config()
+        if unasked := why_cloud_is_not_asked(config.cloud):
+            warnings.append(f"{unasked} Give --config to ask it.")
     builder = builder_type(config)
     builder.state, builder.warnings = stored, warnings
 
@@ -61,7 +64,7 @@ async def survey(
     for (api_version, kind), path in usage.PATHS.items() if config.reads_usage else ():
         with suppress(ApiError):  # The builder warns if no report is left.
             await read(kind, path, api_version=api_version)
-    return builder, await _pools(api, config, warnings)
+    return builder, None if unasked else await _pools(api, config, warnings)
 
 
 async def stock(api: Api, shelf: Shelf) -> None:

@@ -21,6 +21,7 @@ NAME = "stowage"
 
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
 _NEW_OR_RELABELLED = "oldObject == null || object.metadata.?labels != oldObject.metadata.?labels"
+_NOT_CRITICAL = "!object.spec.?priorityClassName.orValue('').startsWith('system-')"
 
 Json = dict[str, Any]
 
@@ -85,8 +86,12 @@ def _webhook(reviewer: Reviewer, options: WebhookOptions, bundle: str, present: 
     }
     if not reviewer.only_validates:
         webhook["reinvocationPolicy"] = "IfNeeded" if reviewer.repeatable else "Never"
-    if reviewer.only_relabelling:
-        webhook["matchConditions"] = [{"name": "new-or-relabelled", "expression": _NEW_OR_RELABELLED}]
+    conditions = {"new-or-relabelled": _NEW_OR_RELABELLED} if reviewer.only_relabelling else {}
+    # We cannot start without the pods of the network plugin and the like, which may be in any namespace.
+    if reviewer.resource == "pods" and options.failure_policy == "Fail":
+        conditions["not-critical"] = _NOT_CRITICAL
+    if conditions:
+        webhook["matchConditions"] = [{"name": key, "expression": each} for key, each in conditions.items()]
     return webhook
 
 
