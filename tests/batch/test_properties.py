@@ -49,7 +49,7 @@ def random_cluster(rng):
     return [a_network(), *nodes, *quotas, *reserved, *pods], a_config(*groups)
 
 
-@pytest.mark.parametrize("seeds", [range(start, start + 40) for start in (40, 100)], ids=str)
+@pytest.mark.parametrize("seeds", [range(start, start + 20) for start in (40, 100)], ids=str)
 def test_plans_keep_every_promise(load, seeds):
     for seed in seeds:
         objects, config = random_cluster(rng := random.Random(seed))

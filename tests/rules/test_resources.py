@@ -104,17 +104,18 @@ def test_fit(verdict, objects, want):
     assert verdict(*objects) == want
 
 
+VENDORS_SHARE = "mthreads.com/vgpu"
 HELD_BACK = {
     "a scheduling gate": (a_pod("p", schedulingGates=[{"name": "wait"}]), "SchedulingGated", "scheduling gate"),
     "a DRA claim": (a_pod("p", resourceClaims=[{"name": "gpu"}]), "Unsupported", "not allocated yet"),
-    "a gang": (a_pod("p", labels={"scheduling.x-k8s.io/pod-group": "g"}), "Unsupported", "gang"),
-    "another vendor's shares": (asking(**{"hygon.com/dcunum": 1}), "Unsupported", "hygon.com/dcunum"),
+    "a gang": (a_pod("p", labels={"scheduling.x-k8s.io/pod-group": "g"}), "GangIncomplete", "no PodGroup default/g"),
+    "another vendor's shares": (asking(**{VENDORS_SHARE: 1}), "Unsupported", VENDORS_SHARE),
 }
 
 
 @table(("pod", "reason", "words"), HELD_BACK)
 def test_a_pod_that_we_cannot_honour_stays_pending_and_evicts_nobody(plan, pod, reason, words):
-    result = plan(a_node("n", **{"hygon.com/dcunum": 1}), on("n", asking("old", -1)), pod)
+    result = plan(a_node("n", **{VENDORS_SHARE: 1}), on("n", asking("old", -1)), pod)
 
     assert (result.placements, result.evictions) == ([], [])
     assert result.pending[0].reasons == {reason: 1}
