@@ -1,7 +1,7 @@
 """Open room for a pod that waits, by moving the fewest others."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from itertools import combinations, islice
 
 import numpy as np
@@ -27,8 +27,10 @@ Victims = tuple[Placement, ...]
 class Defragmenter:
     """`may_move` says which pods may be moved at all, and `peers` to which nodes those of a node may go."""
 
-    def __init__(self, cluster: Cluster, may_move: Callable[[Pod], bool], peers: Callable[[str], Mask]) -> None:
-        self._cluster, self._may_move, self._peers = cluster, may_move, peers
+    def __init__(
+        self, cluster: Cluster, may_move: Callable[[Pod], bool], peers: Callable[[str], Mask], doomed: Container[str]
+    ) -> None:
+        self._cluster, self._may_move, self._peers, self._doomed = cluster, may_move, peers, doomed
         self._effort = _EFFORT_FOR_A_PLAN
         # What is known until the next move: the kinds of pod that nothing helps, and those that have somewhere to go.
         self._hopeless: set[Hashable] = set()
@@ -79,7 +81,8 @@ class Defragmenter:
         else:
             room = ledger.free[:, CPU]
         nodes = (ledger[row] for row in rows[np.argsort(-room[rows], kind="stable")].tolist())
-        return [node.name for node in nodes if cluster.settings.rebalancing.of(node.labels).defragment]
+        staying = (node for node in nodes if node.name not in self._doomed)
+        return [node.name for node in staying if cluster.settings.rebalancing.of(node.labels).defragment]
 
     def _movable_on(self, node: str) -> list[Placement]:
         """The least important first, and among those the smallest."""

@@ -17,8 +17,13 @@ from stowage.planning.moves import MOVE_SECONDS, charge_departures, departures, 
 from stowage.planning.promises import redeem
 
 
-def rebalance(cluster: Cluster, fleet: Fleet, promises: Sequence[Promise], waiting: Sequence[Pod]) -> tuple[Move, ...]:
-    """Makes the moves in the cluster, and seats those of the `waiting` pods that they open room for."""
+def rebalance(
+    cluster: Cluster, fleet: Fleet, promises: Sequence[Promise], waiting: Sequence[Pod], doomed: Collection[str] = ()
+) -> tuple[Move, ...]:
+    """Makes the moves in the cluster, and seats those of the `waiting` pods that they open room for.
+
+    No room is opened on the `doomed` nodes, and no pod goes to them.
+    """
     charge_departures(cluster)
     rebalancing, moves = cluster.settings.rebalancing, list[Move]()
     # Each pod moves once at most, and none goes to room that another has yet to leave.
@@ -29,7 +34,7 @@ def rebalance(cluster: Cluster, fleet: Fleet, promises: Sequence[Promise], waiti
         return pod.uid not in touched and not regretted and _heeds_holds(fleet, pod) and not why_pinned(cluster, pod)
 
     def peers(node: str) -> Mask:
-        return _peers(cluster, node, sources)
+        return _peers(cluster, node, {*sources, *doomed})
 
     def note(move: Move) -> None:
         moves.append(move)
@@ -37,7 +42,7 @@ def rebalance(cluster: Cluster, fleet: Fleet, promises: Sequence[Promise], waiti
         sources.update(each.victim.node for each in move.evictions)
 
     if rebalancing.defragments and waiting:
-        defragmenter, opened = Defragmenter(cluster, may_move, peers), set[str]()
+        defragmenter, opened = Defragmenter(cluster, may_move, peers, doomed), set[str]()
         for pod in _without_prospects(cluster, fleet, promises, waiting):
             move = _into_what_is_left(cluster, pod, opened) or defragmenter.open_for(pod)
             if move and move.opening:
