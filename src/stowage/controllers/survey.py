@@ -9,7 +9,7 @@ import msgspec
 
 from stowage import clouds
 from stowage.controllers.found_config import why_cloud_is_not_asked
-from stowage.formats import state, usage
+from stowage.formats import provisioning, state, usage
 from stowage.formats.config import Config, parse_config
 from stowage.formats.objects import wire
 from stowage.formats.objects.background import KINDS, Kind
@@ -23,6 +23,7 @@ from stowage.model.errors import StowageError
 from stowage.model.group import Pool
 
 _OUR_STATE = {"fieldSelector": f"metadata.name={state.NAME}"}
+_WITHHELD = HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND
 
 
 async def survey(
@@ -51,7 +52,7 @@ async def survey(
         try:
             await read(kind, known.path)
         except ApiError as error:
-            if error.status not in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
+            if error.status not in _WITHHELD:
                 raise
             if not (known.optional and await is_absent(api, known.path, error)):
                 warnings.append(f"{kind} objects may not be listed, so the answer leaves them out.")
@@ -59,6 +60,13 @@ async def survey(
     await read("Node", paths.NODES)
     await read("Pod", paths.PODS, paths.UNFINISHED)
     await asyncio.gather(*(read_if_allowed(kind, each) for kind, each in KINDS.items()))
+    try:
+        await _read_requests(api, builder)
+    except ApiError as error:
+        if error.status not in _WITHHELD:
+            raise
+        if config.node_groups and not await is_absent(api, provisioning.COLLECTION, error):
+            warnings.append("ProvisioningRequest objects may not be listed, so the answer leaves them out.")
     if builder.has_waiting_gang:  # Members that have succeeded count towards its minimum.
         await read("Pod", paths.PODS, paths.FINISHED)
     for (api_version, kind), path in usage.PATHS.items() if config.reads_usage else ():
@@ -81,6 +89,19 @@ async def stock(api: Api, shelf: Shelf) -> None:
             shelf.gaps[kind] = gap_of(kind, error)
 
     await asyncio.gather(*map(read, shelf.kinds))
+
+
+async def _read_requests(api: Api, builder: SnapshotBuilder) -> None:
+    """The ProvisioningRequests that wait for us, and their templates."""
+    templates: set[str] = set()
+    async for page in pages(api, provisioning.COLLECTION):
+        for item in page.items or ():
+            if (request := wire.decode(item, provisioning.Request)).is_ours and request.wants_room:
+                builder.add("ProvisioningRequest", provisioning.API_VERSION, item, "the cluster")
+                templates.update(request.template_keys)
+    for key in sorted(templates):
+        with suppress(ApiError):  # The builder warns of a request that lacks one.
+            builder.add("PodTemplate", "v1", await api.get(paths.namespaced("podtemplates", key)), "the cluster")
 
 
 async def _stored_state(api: Api) -> state.State:

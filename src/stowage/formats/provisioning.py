@@ -8,7 +8,9 @@ from stowage.formats.objects import wire
 from stowage.formats.objects.wire import Named, Wire
 from stowage.model.pod import Pod
 
-PATH = "/apis/autoscaling.x-k8s.io/v1"
+API_VERSION = "autoscaling.x-k8s.io/v1"
+PATH = f"/apis/{API_VERSION}"
+COLLECTION = f"{PATH}/provisioningrequests"
 # A class of our own, so that a Cluster Autoscaler in the same cluster leaves these to us.
 CLASS_NAME = "atomic-scale-up.stowage.dev"
 ACCEPTED, PROVISIONED, FAILED, BOOKING_EXPIRED = "Accepted", "Provisioned", "Failed", "BookingExpired"
@@ -40,6 +42,14 @@ class Request(Named, frozen=True):
     @property
     def template_keys(self) -> list[str]:
         return [f"{self.metadata.namespace}/{each.pod_template_ref.name}" for each in self.spec.pod_sets]
+
+    @property
+    def is_ours(self) -> bool:
+        return self.spec.provisioning_class_name == CLASS_NAME
+
+    @property
+    def wants_room(self) -> bool:
+        return not any(map(self.has, (PROVISIONED, FAILED, BOOKING_EXPIRED)))
 
     def has(self, condition: str) -> bool:
         return self.status.condition(condition).status == "True"
@@ -85,7 +95,7 @@ class PodTemplate(Named, frozen=True):
 
 
 class SavedRequests:
-    """The requests in saved files, and their templates."""
+    """The requests of a snapshot, and their templates."""
 
     KINDS = "ProvisioningRequest.autoscaling.x-k8s.io", "PodTemplate"
 
@@ -108,7 +118,7 @@ class SavedRequests:
         """The stand-ins of each request that is ours to serve and has no room yet, oldest first."""
         sets = {}
         for key, request in sorted(self._requests.items(), key=lambda item: (item[1].created, item[0])):
-            if not any(map(request.has, (PROVISIONED, FAILED, BOOKING_EXPIRED))):
+            if request.wants_room:
                 try:
                     sets[key] = tuple(map(read, self._stand_ins(request)))
                 except ValueError as error:
@@ -116,8 +126,8 @@ class SavedRequests:
         return sets
 
     def _stand_ins(self, request: Request) -> list[wire.Pod]:
-        if (class_name := request.spec.provisioning_class_name) != CLASS_NAME:
-            raise ValueError(f"its class is {class_name!r}, and Stowage serves {CLASS_NAME}")
+        if not request.is_ours:
+            raise ValueError(f"its class is {request.spec.provisioning_class_name!r}, and Stowage serves {CLASS_NAME}")
         if missing := [key for key in request.template_keys if key not in self._templates]:
             raise ValueError(f"PodTemplate {missing[0]} is not listed")
         return request.stand_ins([self._templates[key] for key in request.template_keys])

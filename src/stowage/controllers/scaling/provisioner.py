@@ -17,7 +17,7 @@ from stowage.formats.objects.pods import PodReader
 from stowage.formats.provisioning import (
     ACCEPTED,
     BOOKING_EXPIRED,
-    CLASS_NAME,
+    COLLECTION,
     FAILED,
     PATH,
     PROVISIONED,
@@ -34,7 +34,6 @@ from stowage.planning.provision import Provision, book, claim_arrivals, rebook
 
 log = structlog.get_logger()
 
-_COLLECTION = f"{PATH}/provisioningrequests"
 _BOOKING_SECONDS = 600.0
 # Kueue creates a request's templates just before or after the request.
 _TEMPLATE_SECONDS = 60.0
@@ -114,7 +113,7 @@ class Provisioner:
             await asyncio.sleep(_DISCOVERY_SECONDS)
 
     async def _serve(self) -> None:
-        watch = Watch(self._api, _COLLECTION, self._changed, self._gone)
+        watch = Watch(self._api, COLLECTION, self._changed, self._gone)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(watch.run())
             await watch.synced.wait()
@@ -142,14 +141,14 @@ class Provisioner:
 
     async def _is_served(self) -> bool:
         with suppress(ApiError):
-            return bool(await self._api.get(_COLLECTION, {"limit": "1"}))
+            return bool(await self._api.get(COLLECTION, {"limit": "1"}))
         return False
 
     def _changed(self, raw: msgspec.Raw) -> None:
         request = wire.decode(raw, Request)
         if request.has(FAILED) or request.has(BOOKING_EXPIRED):
             self._gone(request.metadata.uid)
-        elif request.spec.provisioning_class_name == CLASS_NAME:
+        elif request.is_ours:
             self._requests[request.metadata.uid] = request
 
     def _gone(self, uid: str) -> None:
