@@ -54,7 +54,7 @@ spec:
                   properties:
                     gracePeriodSeconds: {type: integer, minimum: 0}
                 reservationOptions:
-                  description: Not served. It is kept so that a job which has any is refused, and not half obeyed.
+                  description: Only defaults are served. A job that asks for more is refused, and not half obeyed.
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
             status:

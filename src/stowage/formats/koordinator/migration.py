@@ -1,5 +1,6 @@
 """PodMigrationJob: the record of one pod's move, or a user's request for one."""
 
+from collections.abc import Iterator
 from enum import StrEnum
 from hashlib import sha256
 from typing import Any
@@ -19,6 +20,9 @@ _CREATED_BY, _US = "koordinator.sh/job-created-by", "stowage"
 _ITINERARY, _ITINERARY_VERSION = "stowage.dev/move", 1
 _USUAL_TTL_SECONDS = 300.0
 _MODES = _RESERVATION_FIRST, _EVICT_DIRECTLY = "ReservationFirst", "EvictDirectly"
+_OPTIONS = "spec.reservationOptions"
+# These only name or time a Reservation. None is made, and the room is held once, for as long as the job lasts.
+_MOOT_OPTIONS = {f"{_OPTIONS}.template.{each}" for each in ("metadata", "spec.allocateOnce", "spec.ttl")}
 
 Body = dict[str, Any]
 
@@ -145,8 +149,8 @@ class Job(Named, frozen=True):
         """Raises ValueError if the job cannot be carried out as it is written."""
         if (self.spec.mode or _RESERVATION_FIRST) not in _MODES:
             raise ValueError(f"spec.mode is {self.spec.mode!r}, but must be {' or '.join(_MODES)}")
-        if any(self.spec.reservation_options.values()):
-            raise ValueError("spec.reservationOptions is not served. Leave it out, and Stowage chooses the room")
+        if self.holds_room and (wish := next(_wishes(self.spec.reservation_options, _OPTIONS), None)):
+            raise ValueError(f"{wish} is not served. Leave it out, and Stowage chooses the room")
         try:
             return (parse_duration(self.spec.ttl) if self.spec.ttl else 0) or _USUAL_TTL_SECONDS
         except ValueError:
@@ -163,6 +167,17 @@ class Job(Named, frozen=True):
         if itinerary.version > _ITINERARY_VERSION:
             raise ValueError(f"a newer Stowage began it, with format {itinerary.version} of {_ITINERARY}")
         return itinerary
+
+
+def _wishes(value: object, path: str) -> Iterator[str]:
+    """The paths of the reservation options that ask for more than the default. Go clients spell out empty ones."""
+    if path in _MOOT_OPTIONS:
+        return
+    if isinstance(value, dict):
+        for key, each in value.items():
+            yield from _wishes(each, f"{path}.{key}")
+    elif value:
+        yield path
 
 
 def new_job(pod: Pod, itinerary: Itinerary, ttl: float, now: float) -> Body:
