@@ -1,19 +1,35 @@
 """A day on AKS: the real API server and the real SDK, with a fake Azure behind it."""
 
 import asyncio
+import os
+
+import pytest
+import yaml
 
 from stowage.sandbox.machines import Gpus, Machine, advertising_slots, registering_cards, turning_ready
 from tests.builders import a_config, a_deployment, a_share
 from tests.clouds.fake_aks import FakeAks
-from tests.integration.harness import NODES, PODS, by_name, create, eventually, running
-from tests.integration.test_run import DEPLOYMENT
+from tests.integration.harness import NODES, PODS, by_name, eventually, read, running
+from tests.integration.test_run import DEPLOYMENT, create_burst
 
 GROUPS = [
     {"name": name, "max": 5, "instanceType": "Standard_NC4as_T4_v3", "pricePerHour": price, **more}
     for name, price, more in (("spot", 0.15, {"spot": True, "priority": 1}), ("regular", 0.526, {}))
 ]
+STATUS = "/api/v1/namespaces/kube-system/configmaps/stowage-status"
+UNNEEDED_SECONDS = 4
 
 
+@pytest.fixture
+def watchful(tmp_path, monkeypatch):
+    """Stowage asks about an idle pool every second instead of every ten, which the story would wait out three times."""
+    (tmp_path / "sitecustomize.py").write_text(
+        "from stowage.controllers.scaling import buyer\nbuyer._IDLE_SECONDS = 1\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+
+
+@pytest.mark.usefixtures("watchful")
 async def test_from_zero_through_a_shortage_an_eviction_and_an_upgrade_back_to_zero(start_sandbox, start_stowage):
     sandbox = await start_sandbox()
     api, lingering = sandbox.api, set()
@@ -35,21 +51,13 @@ async def test_from_zero_through_a_shortage_an_eviction_and_an_upgrade_back_to_z
     async with FakeAks(on_created=boot, on_deleted=vanish, delay=0.3) as aks:
         spot, regular = aks.add_pool("spot", spot=True), aks.add_pool("regular")
         aks.limit_capacity("spot", room=1)
-        config = a_config(
-            *GROUPS, cloud={"provider": "aks", "aks": aks.options}, autoscaler={"scaleDown": {"unneededFor": "8s"}}
-        )
+        autoscaler = {"scaleDown": {"unneededFor": f"{UNNEEDED_SECONDS}s"}}
+        config = a_config(*GROUPS, cloud={"provider": "aks", "aks": aks.options}, autoscaler=autoscaler)
+        tolerations = [{"operator": "Exists", "key": "kubernetes.azure.com/scalesetpriority"}]
+        await create_burst(sandbox, a_deployment(a_share("app", 5000, tolerations=tolerations), replicas=9))
         run = await start_stowage(sandbox.kubeconfig, config, **aks.environment)
 
         # Spot has one machine of the three. The rest of the order is cancelled, and on-demand takes over.
-        await create(
-            sandbox,
-            a_deployment(
-                a_share(
-                    "app", 5000, tolerations=[{"operator": "Exists", "key": "kubernetes.azure.com/scalesetpriority"}]
-                ),
-                replicas=9,
-            ),
-        )
         assert await homes() == {*spot.machines, *regular.machines}
         assert (len(spot.machines), spot.size["count"], len(regular.machines)) == (1, 1, 2)
         assert aks.writes[0] == ("spot", "target", 3)
@@ -71,7 +79,13 @@ async def test_from_zero_through_a_shortage_an_eviction_and_an_upgrade_back_to_z
         writes, old = len(aks.writes), min(regular.machines)
         aks.start_upgrade("regular")
         await aks.add_machine("regular")
-        await asyncio.sleep(20)
+
+        async def surge_is_seen():
+            _, status = yaml.safe_load((await read(sandbox, STATUS))["data"]["status"])["nodeGroups"]
+            assert (status["ready"], bool(status["cannotGrowBecause"])) == (4, True)
+
+        await eventually(surge_is_seen)
+        await asyncio.sleep(UNNEEDED_SECONDS + 2)
         await api.patch(f"{NODES}/{old}", {"spec": {"unschedulable": True}})
         for name, pod in (await by_name(sandbox, PODS)).items():
             if pod["spec"]["nodeName"] == old:

@@ -10,7 +10,8 @@ from stowage.formats.state import ConfigMap, read_state
 from tests.builders import a_deployment, a_group, a_share
 from tests.integration.hami_double import HamiScheduler
 from tests.integration.harness import NODES, by_name, create, events, eventually, read, refusal_of, running
-from tests.integration.test_run import purchases, scaling
+from tests.integration.manifests import define
+from tests.integration.test_run import create_burst, load_live, purchases, scaling
 from tests.scaling.test_requests import TEMPLATE, a_request
 
 STATE = "/api/v1/namespaces/kube-system/configmaps"
@@ -25,9 +26,9 @@ async def test_a_group_with_no_capacity_is_backed_off_and_the_next_is_used(start
     config = scaling(a_group("spot", priority=1, price=9), a_group("regular"))
     sandbox = await start_sandbox(config)
     sandbox.cloud.refuse_growth("spot", "no capacity in this zone")
-    first = await start_stowage(sandbox.kubeconfig, config)
+    await create_burst(sandbox, a_deployment(a_share("app", 9000), replicas=2))
 
-    await create(sandbox, a_deployment(a_share("app", 9000), replicas=2))
+    first = await start_stowage(sandbox.kubeconfig, config)
     await running(sandbox, 2)
     first.kill()
     await start_stowage(sandbox.kubeconfig, config)
@@ -35,8 +36,7 @@ async def test_a_group_with_no_capacity_is_backed_off_and_the_next_is_used(start
 
     await refusal_of(sandbox, "only-spot", containing="no capacity in this zone")
     assert purchases(sandbox) == [("spot", 2), ("regular", 2)]
-    # In a thread, because this loop serves the cloud.
-    _, spot = stowage.explain(await asyncio.to_thread(stowage.load, kubeconfig=sandbox.kubeconfig)).pods[0].scale_up
+    _, spot = stowage.explain(await load_live(sandbox)).pods[0].scale_up
     assert (spot.state, bool(spot.retry_at), "no capacity in this zone" in spot.message) == ("BackedOff", True, True)
     status = yaml.safe_load((await read(sandbox, f"{STATE}/stowage-status"))["data"]["status"])
     assert [(each["name"], each["ready"]) for each in status["nodeGroups"]] == [("spot", 0), ("regular", 2)]
@@ -71,9 +71,9 @@ async def test_a_node_that_is_smaller_than_predicted_is_not_bought_twice(start_s
 
 
 async def test_a_kill_while_nodes_start_buys_nothing_twice_and_keeps_the_packing(start_sandbox, start_stowage):
-    sandbox = await start_sandbox(scaling(), boot_seconds=8)
-    first = await start_stowage(sandbox.kubeconfig, scaling())
+    sandbox = await start_sandbox(scaling(), boot_seconds=5)
     await create(sandbox, a_share("a", 6000), a_share("b", 6000), a_share("c", 9000), a_share("d", 9000))
+    first = await start_stowage(sandbox.kubeconfig, scaling())
     await eventually(lambda: purchases(sandbox))
 
     first.kill()
@@ -115,7 +115,7 @@ async def test_a_kill_during_a_drain_leaves_no_taint_and_buys_nothing(start_sand
 async def test_a_dear_node_is_replaced_by_a_cheap_one_that_starts_first(start_sandbox, start_stowage):
     cheap = a_group("cheap")
     sandbox = await start_sandbox(scaling(a_group("dear", cards=4, price=4, min=1), cheap), boot_seconds=2)
-    await create(sandbox, a_deployment(a_share("app", 5000), replicas=2))
+    await create_burst(sandbox, a_deployment(a_share("app", 5000), replicas=2))
     await start_stowage(sandbox.kubeconfig, scaling(a_group("dear", cards=4, price=4), cheap))
 
     await eventually(lambda: not sandbox.cloud.nodes("dear"), timeout=60)
@@ -142,7 +142,7 @@ async def test_a_provisioning_request_gets_all_its_nodes_or_none_and_keeps_them(
             ],
         },
     }
-    await sandbox.api.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition)
+    await define(sandbox.api, yaml.safe_dump(definition))
     await sandbox.api.create("/api/v1/namespaces/default/podtemplates", TEMPLATE)
     first = await start_stowage(sandbox.kubeconfig, config)
 
@@ -158,6 +158,8 @@ async def test_a_provisioning_request_gets_all_its_nodes_or_none_and_keeps_them(
     await sandbox.api.create(REQUESTS, a_request("too-many", 4))
     assert "max of 3" in (await eventually(lambda: says("too-many", "False", "CapacityIsNotFound")))[0]
     assert purchases(sandbox) == []
+    plan = stowage.plan(await load_live(sandbox))
+    assert (plan.scale_up, sum("max of 3" in each.message for each in plan.pending)) == ([], 4)
 
     await sandbox.api.create(REQUESTS, a_request("job", 2, 1))
     await eventually(lambda: says("job", "True", "CapacityIsProvisioned"))
@@ -193,8 +195,9 @@ async def test_beside_hamis_scheduler_it_settles_and_writes_none_of_hamis_keys(s
 
     async def settled():
         before = await running(sandbox, 4), list(sandbox.cloud.requests)
-        await asyncio.sleep(6)
-        assert (await running(sandbox, 4), sandbox.cloud.requests) == before
+        for _ in range(12):
+            await asyncio.sleep(0.5)
+            assert (await running(sandbox, 4), sandbox.cloud.requests) == before
 
     await eventually(settled, timeout=90)
     await hami.stop()

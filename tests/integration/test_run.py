@@ -24,15 +24,31 @@ def purchases(sandbox):
     return [(group, target) for group, verb, target in sandbox.cloud.requests if verb == "target"]
 
 
+async def load_live(sandbox):
+    """In a thread, because this loop serves the cloud."""
+    return await asyncio.to_thread(stowage.load, kubeconfig=sandbox.kubeconfig)
+
+
+async def create_burst(sandbox, *objects):
+    """Call before Stowage starts. On a busy machine, pods can come too far apart to be taken for one burst."""
+    count = sum(each["spec"].get("replicas", 1) for each in objects)
+    await create(sandbox, *objects)
+
+    async def all_exist():
+        return len(await by_name(sandbox, PODS)) == count
+
+    await eventually(all_exist)
+
+
 async def test_nodes_come_in_one_request_and_go_with_their_pods(start_sandbox, start_stowage):
     sandbox = await start_sandbox(scaling(), boot_seconds=2, register_seconds=3)
     foreign = {"hyperpod": HYPERPOD, "fargate": "aws:///a/b/fargate-ip-1.internal", "blank": "", "odd": "what"}
     foreign |= {"hybrid": "eks-hybrid:///r/c/n", "karpenter": "aws:///use1-az4/i-0abc", "virtual": "vk://aci/n"}
     labels = {"agentpool": "t4"}
     await create(sandbox, *(a_node(name, labels=labels, spec={"providerID": id_}) for name, id_ in foreign.items()))
-    await start_stowage(sandbox.kubeconfig, scaling(a_group(min=1)), elect=True)
+    await create_burst(sandbox, a_deployment(a_share("app", 5000), replicas=9))
 
-    await create(sandbox, a_deployment(a_share("app", 5000), replicas=9))
+    await start_stowage(sandbox.kubeconfig, scaling(a_group(min=1)), elect=True)
     await running(sandbox, 9)
     assert purchases(sandbox) == [("t4", 3)]
     assert len(await eventually(lambda: events(sandbox, "TriggeredScaleUp"))) == 9
@@ -50,9 +66,9 @@ async def test_nodes_come_in_one_request_and_go_with_their_pods(start_sandbox, s
 async def test_nodes_are_packed_as_they_were_bought(start_sandbox, start_stowage):
     # In this order, placing online puts both small pods on one card and strands a large one.
     sandbox = await start_sandbox(scaling())
-    await start_stowage(sandbox.kubeconfig, scaling())
-
     await create(sandbox, a_share("a", 6000), a_share("b", 6000), a_share("c", 9000), a_share("d", 9000))
+
+    await start_stowage(sandbox.kubeconfig, scaling())
 
     await running(sandbox, 4)
     assert purchases(sandbox) == [("t4", 2)]
@@ -83,7 +99,9 @@ async def test_a_pod_too_large_for_any_group_buys_nothing_and_says_why(start_san
     assert "15360" in (await eventually(lambda: events(sandbox, "NotTriggerScaleUp")))[0]["note"]
     assert purchases(sandbox) == []
     # With no configuration of its own, `plan` uses the one that is running.
-    assert "15360" in stowage.plan(stowage.load(kubeconfig=sandbox.kubeconfig)).pending[0].message
+    plan = stowage.plan(await load_live(sandbox))
+    assert "15360" in plan.pending[0].message
+    assert not any("did not answer" in warning for warning in plan.warnings)
 
 
 async def test_thirty_pods_pass_through_one_lock_one_at_a_time(start_sandbox, start_stowage):
@@ -136,7 +154,7 @@ async def test_a_waiting_pod_is_told_once_and_bound_when_room_appears(start_sand
     await create(sandbox, a_share("second", 10000))
     message = await refusal_of(sandbox, "second")
     assert "needs 10000 MiB on one card; the most free is 6000, on n" in message
-    assert stowage.explain(stowage.load(kubeconfig=sandbox.kubeconfig)).pods[0].message == message
+    assert stowage.explain(await load_live(sandbox)).pods[0].message == message
     await create(sandbox, a_pod("passer-by"))
     await running(sandbox, 2)
     await sandbox.api.delete(f"{PODS}/passer-by")
