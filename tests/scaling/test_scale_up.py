@@ -154,6 +154,12 @@ def test_spreading_over_zones_from_zero(plan, pods, domains, want):
     assert sum(added(result).values()) == len(want)
 
 
+def test_of_equal_groups_the_smallest_grows(plan):
+    full = [each for name in "mn" for each in a_used_node(name, [15000], group="x")]
+
+    assert added(plan(*full, *shares(*[9000] * 7), config=a_config(*ZONAL))) == {"x": 1, "y": 3, "z": 3}
+
+
 REFUSALS = {  # Situation: (pods, groups, limits, nodes added, why the rest wait).
     "a pod is larger than any card": (shares(30000), [T4, A10], {}, {}, "the most that it offers is 24000"),
     "the group is at its max": (NINE, [T4 | {"max": 2}], {}, {"t4": 2}, "Group t4: it is at its max of 2."),
