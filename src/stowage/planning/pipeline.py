@@ -1,6 +1,6 @@
 """The one pipeline, which `stowage plan` runs on a snapshot and `stowage run` on a fork of its live state."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 
 from msgspec.structs import replace
 
@@ -9,6 +9,7 @@ from stowage.model.node import NodeState
 from stowage.model.plan import GroupState, Plan, ScaleUp, Unplaced
 from stowage.model.pod import Pod
 from stowage.model.snapshot import Fleet, Snapshot
+from stowage.planning.detours import without_detours
 from stowage.planning.growth import EXPENDABLE_BELOW, grow, may_buy
 from stowage.planning.idle_shares import lend
 from stowage.planning.joint_purchase import Purchase
@@ -26,6 +27,10 @@ def plan(snapshot: Snapshot) -> Plan:
 
 def decide(cluster: Cluster, pending: Sequence[Pod], fleet: Fleet, now: float) -> Plan:
     """Plays the plan out on the cluster, which is of no further use."""
+    return without_detours(cluster, fleet, lambda doomed: _play(cluster, pending, fleet, now, doomed))
+
+
+def _play(cluster: Cluster, pending: Sequence[Pod], fleet: Fleet, now: float, doomed: Collection[str]) -> Plan:
     serving = [name for name, node in cluster.nodes.items() if node.state is not NodeState.STARTING]
     promises = [] if cluster.settings.predicting else [each for each in fleet.promises if each.expires > now]
 
@@ -37,7 +42,7 @@ def decide(cluster: Cluster, pending: Sequence[Pod], fleet: Fleet, now: float) -
 
     # 2. Move a few pods, where that opens room for one that waits or cools a node.
     buyers = [pod for pod in scheduled.unplaced if pod.uid not in scheduled.refusals and may_buy(cluster, pod)]
-    moves = rebalance(cluster, fleet, promises, buyers)
+    moves = rebalance(cluster, fleet, promises, buyers, doomed)
     if opened := {move.opening.pod.uid for move in moves if move.opening}:
         scheduled.unplaced = [pod for pod in scheduled.unplaced if pod.uid not in opened]
 
