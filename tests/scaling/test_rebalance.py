@@ -38,6 +38,15 @@ def test_one_pod_moves_and_nothing_is_bought(plan):
     assert (result.scale_up, result.scale_down, result.pending) == ([], [], [])
 
 
+def test_nobody_moves_for_a_pod_that_ends_up_on_a_node_bought_for_another(load):
+    config = a_config(T4, a_group("pair", cards=2, memory_mib=24000, price=2), rebalancer=DEFRAGMENT)
+
+    result = pipeline.plan(load(*halves(), BIG, a_share("huge", 20000), config=config))
+
+    assert result.moves == ()
+    assert {each.node for each in result.placements} == {"pair-new-0"}
+
+
 def profile(**more):
     return {"profiles": [{"name": "own", "nodeSelector": {"pool": "own"}, **more}]}
 
