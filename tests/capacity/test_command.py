@@ -29,7 +29,7 @@ from tests.capacity.objects import (
     running,
 )
 from tests.capacity.schema import PUBLISHED, as_valid_json
-from tests.test_cli import EXAMPLE, EXAMPLES, cli  # noqa: F401
+from tests.test_cli import EXAMPLE, EXAMPLES
 
 POOL = "modelplane.ai/pool"
 
@@ -39,7 +39,7 @@ def saved(*objects):
 
 
 @pytest.fixture
-def capacity(cli):  # noqa: F811
+def capacity(cli):
     return lambda *arguments, **files: cli("capacity", *arguments, **files)
 
 
@@ -81,7 +81,7 @@ def test_a_claim_template_may_come_in_the_file_of_the_workload(capacity):
     assert json.loads(out)["fits"][0]["available"] == 2
 
 
-def test_a_snapshot_says_what_it_lacks_until_another_file_brings_it(cli):  # noqa: F811
+def test_a_snapshot_says_what_it_lacks_until_another_file_brings_it(cli):
     rest = a_class(), a_slice("a", a_device("x")), a_flavor(), a_local_queue(), a_cluster_queue("team", a_quota(4))
     files = {"s_json": cli("snapshot", "-f", "c.json", c_json=saved(a_node("a"), *rest))[1], "r_json": saved(*rest)}
     question = "capacity", "--source=kueue", "--queue=default/main", "-o", "json", "-f", "s.json"
