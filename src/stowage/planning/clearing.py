@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
 
-import numpy as np
-
 from stowage.engine import fit
 from stowage.engine.cluster import Cluster
 from stowage.engine.entitlement import NOBODY, Entitlement
@@ -16,6 +14,7 @@ from stowage.model.pod import Hold, Placement, Pod, Purpose, Unit
 from stowage.planning.displace import release
 from stowage.planning.gangs import seat_members
 from stowage.planning.gather import Gathering
+from stowage.planning.moves import mask_of
 from stowage.planning.preempt import may_preempt
 from stowage.planning.reservations import draw
 from stowage.planning.seating import holds_of
@@ -49,10 +48,9 @@ def _domains(cluster: Cluster, unit: Unit, patient: bool) -> Iterator[Mask | Non
     if not unit.gathers:
         yield None
         return
-    gathering, opened = Gathering(cluster, unit), np.zeros(len(cluster.ledger), np.bool_)
+    gathering = Gathering(cluster, unit)
     entitlement = Entitlement(cluster, gathering.sample, patient=patient)
-    opened[[cluster.ledger.rows[node] for _, node in openings(cluster, entitlement)]] = True
-    yield from gathering.promising(opened)
+    yield from gathering.promising(mask_of(cluster, (node for _, node in openings(cluster, entitlement))))
 
 
 class _Clearing:

@@ -6,7 +6,6 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
-import numpy as np
 from msgspec.structs import replace
 
 from stowage.engine import fit
@@ -17,6 +16,7 @@ from stowage.model.pod import Hold, Placement, Pod, Purpose, Unit
 from stowage.model.reason import Reason
 from stowage.planning.displace import release
 from stowage.planning.gather import Gathering, why_ungatherable
+from stowage.planning.moves import mask_of
 from stowage.planning.reservations import draw
 from stowage.planning.seating import has_claims, holds_of, own_holds, seat, take
 from stowage.planning.units import is_begun, likeness, packing_order
@@ -163,8 +163,7 @@ class _Walk:
 
     def __init__(self, cluster: Cluster, nodes: Sequence[str]) -> None:
         self._cluster, self._nodes, self._at = cluster, nodes, 0
-        self._mask = np.zeros(len(cluster.ledger), np.bool_)
-        self._mask[[cluster.ledger.rows[node] for node in nodes]] = True
+        self._mask = mask_of(cluster, nodes)
 
     def seat(self, pod: Pod) -> Placement | None:
         cluster, nodes = self._cluster, self._nodes
