@@ -44,9 +44,9 @@ def describe(
     cluster: Cluster, pod: Pod, refusals: Refusals, rows: Integers, *, planned: bool = False
 ) -> Iterator[tuple[Reason, int, str]]:
     """Each reason that the rows give, how many give it, and its words. The closest to fitting is first."""
-    known = filters.by_code()
-    for code in filter(None, np.unique(refusals[rows])[::-1].tolist()):
-        (reason, rule), nodes = known[code], RefusingNodes(cluster, rows[refusals[rows] == code], planned)
+    known, given = filters.by_code(), refusals[rows]
+    for code in filter(None, np.bincount(given).nonzero()[0][::-1].tolist()):
+        (reason, rule), nodes = known[code], RefusingNodes(cluster, rows[given == code], planned)
         yield reason, len(nodes.rows), rule.describe(reason, pod, nodes)
 
 

@@ -1,6 +1,7 @@
 """Choose the cards for all of a pod's containers on one node."""
 
 from collections.abc import Hashable, Iterator, Sequence
+from functools import lru_cache
 from itertools import chain, combinations, islice
 from math import comb
 
@@ -230,11 +231,11 @@ class _Search:
             losses = card_fit.card_losses(self._row, ranked, self._cluster.ledger.tables, ask, forecast)
             return sorted(fitting, key=losses.__getitem__)
         sign = -1 if self._order is CardOrder.BINPACK else 1
-        loads = [sign * _load(card, preferences.load_weights) for card in ranked.tolist()]
+        states, weights = ranked.tolist(), preferences.load_weights
         if not preferences.ties:
-            return sorted(fitting, key=loads.__getitem__)
+            return sorted(fitting, key=lambda at: sign * _load(states[at], weights))
         ranks: dict[str, Sequence[float]] = {
-            "load": loads,
+            "load": [sign * _load(card, weights) for card in states],
             "numa": [-card.numa for card in self._devices],
             "index": [-card.index for card in self._devices],
         }
@@ -251,6 +252,7 @@ def card_ranks(cluster: Cluster, demand: Demand, row: int, order: CardOrder) -> 
     return [(sign * _load(card, demand.preferences.load_weights),) for card in cards.tolist()]
 
 
+@lru_cache(maxsize=1 << 12)
 def _load(card: tuple[int, ...], weights: tuple[int, int, int]) -> float:
     """HAMi's card score."""
     _, memory, cores, shares, used_memory, used_cores, users = card

@@ -101,7 +101,8 @@ class Ledger:
         if len(node.devices) > self.cards.shape[1] or len(self.columns) > self.free.shape[1]:
             self._resize(len(self), max(len(node.devices), self.cards.shape[1]))
         self._clear(row)
-        self.allocatable[row, columns] = self.free[row, columns] = list(node.allocatable.values())
+        for column, amount in zip(columns, node.allocatable.values(), strict=True):
+            self._allocatable[row, column] = self._free[row, column] = amount
         for position, device in enumerate(node.devices):
             kind = self.kinds.setdefault(_kind_of(device), len(self.kinds))
             self.cards[row, position] = (kind, device.memory_mib, device.cores, device.shares, 0, 0, 0)
@@ -129,8 +130,8 @@ class Ledger:
         offered = self[row].allocatable
         for resource, amount in pod.shape.demand.resources:
             if resource in offered:
-                self.free[row, self.columns[resource]] -= sign * amount
-        self.free[row, arrays.PODS] -= sign
+                self._free[row, self.columns[resource]] -= sign * amount
+        self._free[row, arrays.PODS] -= sign
         for position, memory, cores, users in loads:
             self._used_memory[row, position] += sign * memory
             self._used_cores[row, position] += sign * cores
@@ -155,7 +156,7 @@ class Ledger:
 
     def fork(self) -> Self:
         twin = copy.copy(self)
-        vars(twin).update({name: copy.copy(value) for name, value in vars(self).items()})
+        vars(twin).update({name: it.copy() for name, it in vars(self).items() if hasattr(it, "copy")})
         twin._take_views()
         return twin
 
@@ -165,7 +166,8 @@ class Ledger:
 
     def _clear(self, row: int) -> None:
         self.node_at[row] = None
-        self.allocatable[row] = self.free[row] = self.cards[row] = self.nodes[row] = 0
+        for table in self._as_integers:
+            table[row] = 0
         self.stamp(row)
 
     def _open_row(self, name: str) -> int:
@@ -189,14 +191,13 @@ class Ledger:
 
     def _take_views(self) -> None:
         self.tables = arrays.Tables(self.nodes, self.free, self.cards)
-        # Writing through a view of one field is several times quicker than through a record.
-        self._stamps: arrays.Integers = self.nodes["stamp"]
+        self._as_integers = self.allocatable, self.free, self.cards.view(np.int64), self.nodes[:, None].view(np.int64)
         self._ranks: arrays.Integers = self.nodes["rank"]
-        self._occupants: arrays.Integers = self.nodes["occupants"]
-        self._sliced: arrays.Integers = self.nodes["sliced"]
-        self._used_memory: arrays.Integers = self.cards["used_memory"]
-        self._used_cores: arrays.Integers = self.cards["used_cores"]
-        self._users: arrays.Integers = self.cards["users"]
+        # One cell is read and written several times quicker through a memoryview than through NumPy.
+        self._allocatable, self._free = self.allocatable.data, self.free.data
+        self._stamps, self._occupants, self._sliced = (self.nodes[it].data for it in ("stamp", "occupants", "sliced"))
+        self._used_memory, self._used_cores = self.cards["used_memory"].data, self.cards["used_cores"].data
+        self._users = self.cards["users"].data
 
 
 def _kind_of(device: Device) -> Device:

@@ -12,19 +12,20 @@ def delays_removal(pod: Pod, cluster: Cluster) -> Floats | None:
     (removable,) = cluster.attributes.cached("removable", lambda: _removable(cluster))
     if removable is None:
         return None
-    nodes, jobs = cluster.ledger.nodes, cluster.pod_index.jobs
+    occupants, jobs = cluster.ledger.nodes["occupants"], cluster.pod_index.jobs
     (failing,) = cluster.attributes.cached("failing", lambda: _failing(cluster))
     outlasts_jobs = jobs.total and not pod.lifecycle.runs_to_completion
-    avoided = jobs.counts / nodes["occupants"].clip(1) if outlasts_jobs else np.zeros(len(nodes))
-    avoided = (avoided if failing is None else np.maximum(avoided, failing)) * removable
-    rules, empty = pod.shape.constraints, removable & (nodes["occupants"] == 0)
-    if (pod.shape.demand.policy or cluster.settings.scheduler.policy) is not Policy.SPREAD and empty.any():
+    avoided = jobs.counts * removable / np.maximum(occupants, 1) if outlasts_jobs else np.zeros(len(occupants))
+    if failing is not None:
+        avoided = np.maximum(avoided, failing * removable)
+    rules, (empty,) = pod.shape.constraints, (removable & (occupants == 0)).nonzero()
+    if (pod.shape.demand.policy or cluster.settings.scheduler.policy) is not Policy.SPREAD and len(empty):
         if rules.peers or rules.spreads or rules.preferred_nodes:  # What the pod prefers comes before the price.
             avoided[empty] = avoided.any()
         else:  # A node that costs twice as much as another loses as much again.
             prices = cluster.attributes.cached("prices", lambda: _prices(cluster))[empty]
             avoided[empty] = 1 + np.log2(prices / prices.min())
-    if not avoided.any():
+    if not np.count_nonzero(avoided):
         return None
     score: Floats = 100 * (1 - avoided)
     return score
