@@ -1,5 +1,6 @@
 """Add nodes that do not exist yet to a cluster, as they will be once they have started."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from itertools import count
 
@@ -12,12 +13,15 @@ from stowage.model.node import Node, NodeState
 from stowage.model.pod import Pod
 from stowage.model.selectors import HOSTNAME
 
+_MOST_NEW_NODES = 1 << 20
+
 
 def add_node(cluster: Cluster, group: NodeGroup, daemons: Iterable[Pod], kind: str = "new") -> Node:
     """Add a node from the group's template, named `GROUP-KIND-N`."""
     assert group.template
-    name = next(name for name in placeholder_names(group, kind) if name not in cluster.nodes)
-    return assume_ready(cluster, replace(group.template, is_placeholder=True), name, daemons)
+    # A purchase may add thousands, so an unused number is found by bisection.
+    number = bisect_left(range(_MOST_NEW_NODES), True, key=lambda it: _name(group, kind, it) not in cluster.nodes)
+    return assume_ready(cluster, replace(group.template, is_placeholder=True), _name(group, kind, number), daemons)
 
 
 def assume_complete(cluster: Cluster, nodes: Iterable[str]) -> None:
@@ -44,7 +48,11 @@ def drop_node(cluster: Cluster, name: str) -> None:
 
 
 def placeholder_names(group: NodeGroup, kind: str = "new") -> Iterator[str]:
-    return (f"{group.name}-{kind}-{index}" for index in count())
+    return (_name(group, kind, number) for number in count())
+
+
+def _name(group: NodeGroup, kind: str, number: int) -> str:
+    return f"{group.name}-{kind}-{number}"
 
 
 def named(node: Node, name: str) -> Node:

@@ -3,11 +3,13 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from functools import lru_cache
 
 from stowage.engine import Cluster
 from stowage.model.batch import Gang, GangObstacle, Incomplete, Quorum
 from stowage.model.node import CPU, MEMORY
 from stowage.model.pod import Pod, Unit
+from stowage.model.shape import Demand
 
 _DIGITS = re.compile(r"([0-9]+)")
 
@@ -39,9 +41,13 @@ def equivalence_key(pod: Pod) -> Hashable:
 
 def packing_order(pod: Pod) -> tuple[object, ...]:
     """The highest priority first, and among those the largest."""
-    demand = pod.shape.demand
+    return -pod.priority, _largest_first(pod.shape.demand), pod.queue_order
+
+
+@lru_cache(maxsize=1 << 12)
+def _largest_first(demand: Demand) -> tuple[int, ...]:
     percent, memory, cores, _ = demand.card_totals
-    return -pod.priority, -percent, -memory, -cores, -demand.amount(CPU), -demand.amount(MEMORY), pod.queue_order
+    return -percent, -memory, -cores, -demand.amount(CPU), -demand.amount(MEMORY)
 
 
 def placed_members(cluster: Cluster, gang: str) -> list[Pod]:

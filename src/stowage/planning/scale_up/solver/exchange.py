@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import highspy
 import numpy as np
 
-from stowage.engine import CARD_CORES, CARD_PARTS, Floats, Integers
+from stowage.engine import CARD_CORES, CARD_PARTS, Floats
 from stowage.planning.scale_up.solver.cutting_stock import Solver
+from stowage.planning.scale_up.solver.highs import add_column, new_model
 from stowage.planning.scale_up.solver.problem import Problem
 from stowage.planning.scale_up.template_estimator import Pattern
 
@@ -70,23 +70,16 @@ def _solve(
     problem: Problem, offers: Sequence[Offer], patterns: Sequence[Pattern], start: Counter[Pattern], spare: Floats
 ) -> list[int]:
     """A column for each offer, then each pattern. A row for each shape, each limit, and each group's min."""
-    highs = highspy.Highs()  # type: ignore[no-untyped-call]
-    for option, value in (("output_flag", False), ("threads", 1), ("mip_max_nodes", _MOST_BRANCHES)):
-        highs.setOptionValue(option, value)
     shapes, groups = len(problem.left), np.eye(len(spare))
-    for most in (*[0.0] * shapes, *problem.headroom.tolist(), *spare.tolist()):
-        highs.addRow(-highspy.kHighsInf, most, 0, np.zeros(0, np.int32), np.zeros(0))
-
-    def add_column(cost: float, most: float, *parts: Floats | Integers) -> None:
-        rows = np.flatnonzero(column := np.concatenate(parts, dtype=np.float64)).astype(np.int32)
-        highs.addCol(cost, 0, most, len(rows), rows, column[rows])
-
+    highs = new_model(np.concatenate([np.zeros(shapes), problem.headroom, spare]))
+    highs.setOptionValue("mip_max_nodes", _MOST_BRANCHES)
     for pattern, gain, nodes in offers:
         # It goes only after the new nodes have come, so it makes no room under a limit.
-        add_column(-gain, nodes, pattern.counts(shapes), 0 * problem.headroom, groups[pattern.group])
+        column = np.concatenate([pattern.counts(shapes), 0 * problem.headroom, groups[pattern.group]], dtype=float)
+        add_column(highs, -gain, column, most=nodes)
     for each in patterns:
-        price, usage = problem.estimator.prices[each.group], problem.usage[:, each.group]
-        add_column(price, highspy.kHighsInf, -each.counts(shapes), usage, -groups[each.group])
+        column = np.concatenate([-each.counts(shapes), problem.usage[:, each.group], -groups[each.group]], dtype=float)
+        add_column(highs, problem.estimator.prices[each.group], column)
     columns = np.arange(len(offers) + len(patterns), dtype=np.int32)
     highs.changeColsIntegrality(len(columns), columns, np.ones(len(columns), np.uint8))
     first = [*(each.nodes for each in offers), *(start.pop(each, 0) for each in patterns)]

@@ -18,18 +18,26 @@ def best_fillings(sizes: Integers, values: Floats, room: Integers, most: Integer
     with np.errstate(divide="ignore"):
         rates = np.maximum.accumulate((values[:, None] / sizes)[order[::-1]])[::-1]
     rates = np.vstack([rates, np.zeros(len(room))])[1:]
-    free, worth, taken = room[None, :], np.zeros(1), np.zeros((1, len(values)), np.int64)
+    # A column for each filling, since NumPy is slow along short rows.
+    free, worth, taken = room[:, None], np.zeros(1), np.zeros((1, len(values)), np.int64)
     for item, rate in zip(order.tolist(), rates, strict=True):
         size, bounding = sizes[item], np.isfinite(rate)
-        choices = 1 + np.minimum((free[:, size > 0] // size[size > 0]).min(axis=1), most[item])
-        parents = np.repeat(np.arange(len(free)), choices)
-        copies = np.arange(len(parents)) - np.repeat(np.cumsum(choices) - choices, choices)
-        free, worth = free[parents] - copies[:, None] * size, worth[parents] + copies * values[item]
+        choices = 1 + (free[size > 0] // size[size > 0, None]).min(axis=0, initial=most[item])
+        parents = np.arange(len(worth)).repeat(choices)
+        copies = np.arange(len(parents)) - (choices.cumsum() - choices)[parents]
+        free, worth = free.repeat(choices, axis=1) - size[:, None] * copies, worth[parents] + copies * values[item]
         if len(parents) > _BEAM:
-            estimates = worth + _BOUND_WEIGHTS * (free[:, bounding] * rate[bounding]).min(axis=1)
-            best = np.unique(np.argsort(-estimates, kind="stable")[:, : _BEAM // len(_BOUND_WEIGHTS)])
-            free, worth, parents, copies = free[best], worth[best], parents[best], copies[best]
-        taken = taken[parents]
+            estimates = worth + _BOUND_WEIGHTS * (free[bounding] * rate[bounding, None]).min(axis=0)
+            best = _highest_of_any_row(estimates, _BEAM // len(_BOUND_WEIGHTS))
+            free, worth, parents, copies = free.take(best, axis=1), worth[best], parents[best], copies[best]
+        taken = taken.take(parents, axis=0)
         taken[:, item] = copies
     best = np.argsort(-worth, kind="stable")[:keep]
     return taken[best[worth[best] > 0]]
+
+
+def _highest_of_any_row(rows: Floats, count: int) -> Integers:
+    """The columns that are among the highest few of some row. The earlier one wins a tie."""
+    lowest = np.partition(rows, -count)[:, -count, None]
+    above, tied = rows > lowest, rows == lowest
+    return np.flatnonzero((above | (tied & (tied.cumsum(axis=1) <= count - above.sum(axis=1)[:, None]))).any(axis=0))

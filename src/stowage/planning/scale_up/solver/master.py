@@ -6,6 +6,7 @@ import highspy
 import numpy as np
 
 from stowage.engine import Floats
+from stowage.planning.scale_up.solver.highs import add_column, new_model
 from stowage.planning.scale_up.solver.problem import Problem
 from stowage.planning.scale_up.template_estimator import Pattern
 
@@ -31,14 +32,10 @@ class Master:
         self.patterns: list[Pattern] = []
         self._known: set[tuple[int, bytes]] = set()
         self._problem, self._shapes = problem, len(problem.left)
-        self._highs = highspy.Highs()  # type: ignore[no-untyped-call]
-        self._highs.setOptionValue("output_flag", False)
-        self._highs.setOptionValue("threads", 1)
         rows = self._shapes + len(problem.headroom)
-        for _ in range(rows):
-            self._highs.addRow(0, 0, 0, np.zeros(0, np.int32), np.zeros(0))
+        self._highs = new_model(np.zeros(rows))
         for column in np.eye(self._shapes, rows):
-            self._add_column(_PENDING_PENALTY, column)
+            add_column(self._highs, _PENDING_PENALTY, column)
 
     def add(self, pattern: Pattern) -> bool:
         """Returns whether it is new."""
@@ -48,7 +45,7 @@ class Master:
         self._known.add(key)
         self.patterns.append(pattern)
         column = np.concatenate([counts, self._problem.usage[:, pattern.group]], dtype=np.float64)
-        self._add_column(self._problem.estimator.prices[pattern.group], column)
+        add_column(self._highs, self._problem.estimator.prices[pattern.group], column)
         return True
 
     def relax(self, problem: Problem) -> Relaxation:
@@ -78,7 +75,3 @@ class Master:
             self._highs.changeRowBounds(row, pods, highspy.kHighsInf)
         for row, most in enumerate(problem.headroom.tolist(), self._shapes):
             self._highs.changeRowBounds(row, -highspy.kHighsInf, most)
-
-    def _add_column(self, cost: float, column: Floats) -> None:
-        rows = np.flatnonzero(column).astype(np.int32)
-        self._highs.addCol(cost, 0, highspy.kHighsInf, len(rows), rows, column[rows])
