@@ -14,7 +14,6 @@ import msgspec
 from stowage.kube.api import JSON, MERGE_PATCH, Api, ApiError, Query
 from stowage.model.signal import Signal
 from stowage.simulation.api_server import ApiServer, Change, address_of, watch_event
-from stowage.tasks import wait_for
 
 # Is given a request's method and path, and what sends it. Returns None to let it pass, or else the reply to wait for.
 Interceptor = Callable[[str, str, Callable[[], bytes]], Awaitable[bytes] | None]
@@ -85,8 +84,9 @@ class Connection(Api):
         with server.changed[at.plural].connected(note), network.cut.connected(note):
             while unsent or await woken.wait():
                 woken.clear()
-                stall = network.stalled_until.get(at.plural, 0) - loop.time()
-                if not await wait_for(asyncio.sleep(max(stall, network.latency())), seconds) or None in unsent:
+                delay = max(network.stalled_until.get(at.plural, 0) - loop.time(), network.latency())
+                await asyncio.sleep(min(delay, seconds))
+                if delay >= seconds or None in unsent:
                     raise ApiError(0, f"the watch of {path} broke")
                 lines = [line for change in unsent if change and (line := watch_event(change, matches))]
                 unsent.clear()
