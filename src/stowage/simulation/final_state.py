@@ -1,6 +1,7 @@
 """What must hold once the faults have stopped and the cluster has come to rest."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from itertools import starmap
 
@@ -17,11 +18,13 @@ from stowage.simulation.api_server import is_active, is_ready
 from stowage.simulation.auditor import Auditor, Violation, cards_of, has_taint, limits_of, memory_used
 from stowage.simulation.claimants import unsettled_claims
 from stowage.simulation.connection import Connection
+from stowage.simulation.machines import ZONE
 from stowage.simulation.move_auditor import SURGED, failed_cards
 from stowage.simulation.node import hami
 from stowage.simulation.patches import Object
 from stowage.simulation.pools import may_stay_pending
 from stowage.simulation.scenario import GANG_MINIMUM, GANG_NAME, QUOTA_LABEL
+from stowage.simulation.volumes import volume_zones
 from stowage.simulation.workloads import controller_of
 from stowage.simulation.world import World
 from stowage.state.loader import Loader
@@ -132,17 +135,29 @@ def _shares_with_a_waiting_team(world: World, auditor: Auditor, pod: Object) -> 
 
 def _copies_that_fit(world: World, auditor: Auditor, pod: Object) -> Iterator[int]:
     """On each node, and on each machine that could still be bought."""
-    config, cloud = json.loads(world.file.text), world.cloud
+    config, cloud, zones = json.loads(world.file.text), world.cloud, volume_zones(world, pod)
     for name, node in world.server.objects["nodes"].items():
+        if zones - {node["metadata"]["labels"].get(ZONE)}:
+            continue
         used = memory_used(neighbours := auditor.pods_on(name))
         cpus = int(node["status"]["allocatable"]["cpu"].removesuffix("m")) // 1000 - len(neighbours)
         yield min(_copies(pod, [(memory, used[card]) for card, memory in cards_of(node).items()]), cpus)
     allowed = config["autoscaler"]["limits"].get("nodes", 1000) - sum(map(cloud.target, cloud.groups))
     for group in (each for each in config["nodeGroups"] if "driver" not in each["template"]["gpus"]):
         gpus, machines = group["template"]["gpus"], max(min(group["max"] - cloud.target(group["name"]), allowed), 0)
+        if zones:  # The cloud may fill each other zone before it gets to the volume's.
+            is_in_reach = zones.issubset(group["template"].get("zones", ()))
+            machines = int(is_in_reach and machines >= _machines_to_reach(world, group["name"], min(zones)))
         if each := min(_copies(pod, [(gpus["memoryMiB"], 0)] * gpus["count"]), group["template"]["allocatable"]["cpu"]):
             allowed -= machines
             yield each * machines
+
+
+def _machines_to_reach(world: World, group: str, zone: str) -> int:
+    """The most that a cloud which grows its emptiest zone must add for one to be in this zone."""
+    nodes = (world.server.objects["nodes"].get(name, {"metadata": {"labels": {}}}) for name in world.cloud.nodes(group))
+    counts = Counter(node["metadata"]["labels"].get(ZONE) for node in nodes)
+    return 1 + sum(max(counts[zone] + 1 - counts[each], 0) for each in world.cloud.groups[group].zones if each != zone)
 
 
 def _copies(pod: Object, cards: list[tuple[int, int]]) -> int:

@@ -4,9 +4,9 @@ import asyncio
 import json
 import random
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import structlog
 from structlog.typing import EventDict
@@ -22,6 +22,7 @@ from stowage.simulation.move_auditor import MoveAuditor
 from stowage.simulation.node.plugin import REAL_REQUESTS_PER_SECOND
 from stowage.simulation.pools import OddPools, with_odd_pools
 from stowage.simulation.scenario import Users, random_config
+from stowage.simulation.stateful_users import StatefulUsers
 from stowage.simulation.story import Story
 from stowage.simulation.tenant import Tenant
 from stowage.simulation.world import World
@@ -33,6 +34,13 @@ _MOST_CALLBACKS_AT_ONCE = 3000
 _ACTIONS = 2, 3, 3, 4, 4, 5, 10
 # The cluster is at rest when nothing has changed for this long. By default, busy nodes are looked at every three hours.
 _QUIET_SECONDS, _LONGEST_SETTLING = 240.0, 8 * 3600.0
+
+
+class _Actor(Protocol):
+    def act(self) -> None: ...
+
+
+_NewActor = Callable[[World, random.Random, Callable[..., None]], _Actor]
 
 
 class Outcome(NamedTuple):
@@ -57,7 +65,7 @@ class _History:
         self._seed, self._loop = seed, loop
         self._dice = {
             part: random.Random(f"{seed} {part}")
-            for part in ("fleet", "network", "users", "faults", "pools", "claims", "tenant")
+            for part in ("fleet", "network", "users", "faults", "pools", "claims", "tenant", "volumes")
         }
 
     async def play(self) -> Outcome:
@@ -77,10 +85,15 @@ class _History:
         kubelet.plugin_requests_per_second = REAL_REQUESTS_PER_SECOND
         self._auditor, self._faults = Auditor(world), DisruptionFaults(world, self._dice["faults"])
         MoveAuditor(world, self._auditor.report)
-        self._pools = OddPools(world, self._dice["pools"], self._auditor.report) if has_odd_pools else None
-        self._claimants = Claimants(world, self._dice["claims"], self._auditor.report) if has_a_driver else None
-        has_a_tenant = self._dice["tenant"].random() < 0.3
-        self._tenant = Tenant(world, self._dice["tenant"], self._auditor.report) if has_a_tenant else None
+        # Zones come with odd pools, and volumes matter most where there are zones.
+        has_volumes = self._dice["volumes"].random() < (0.4 if has_odd_pools else 0.1)
+        others: list[tuple[bool, _NewActor, str]] = [
+            (has_odd_pools, OddPools, "pools"),
+            (self._dice["tenant"].random() < 0.3, Tenant, "tenant"),
+            (has_a_driver, Claimants, "claims"),
+            (has_volumes, StatefulUsers, "volumes"),
+        ]
+        self._others = [new(world, self._dice[part], self._auditor.report) for is_in, new, part in others if is_in]
         with self._listening_to_logs():
             await world.start()
             users = Users(world, self._dice["users"])
@@ -118,12 +131,8 @@ class _History:
             await asyncio.sleep(0.1)
             if (actions := actions - 1) >= 0:
                 users.act()
-                if self._pools:
-                    self._pools.act()
-                if self._tenant:
-                    self._tenant.act()
-                if self._claimants:
-                    self._claimants.act()
+                for each in self._others:
+                    each.act()
             await asyncio.sleep(pause)
         self._faults.stop()
 

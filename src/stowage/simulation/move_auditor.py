@@ -11,7 +11,7 @@ from stowage.simulation.patches import Object
 from stowage.simulation.workloads import TEMPLATE_HASH, forbids_surge
 from stowage.simulation.world import World
 
-SURGED = "stowage.dev/surged"
+SURGED, LEADER_WORKER_SET = "stowage.dev/surged", "leaderworkerset.sigs.k8s.io/name"
 # The scenario has a rule that lets pods with this label be moved freely, and to any card.
 FREE = "moves-freely"
 # A request may be this old when it takes effect: its sender can freeze, and it can then be delayed.
@@ -103,6 +103,8 @@ class MoveAuditor:
         replicas = self._owner(app).get("spec", {}).get("replicas", 0)
         if pod["spec"]["restartPolicy"] != "Always":
             self._report("no job loses a pod", f"{name} is evicted", name)
+        elif LEADER_WORKER_SET in pod["metadata"]["labels"]:
+            self._report("no group that fails as one loses a pod", f"{name} is evicted", name)
         elif replicas == 1 and f"default/{app}" in self._objects["statefulsets"]:
             self._report("a StatefulSet's only replica stays", f"{name} is evicted", name)
         elif is_ready(pod):

@@ -61,6 +61,26 @@ def _random_group(dice: random.Random, name: str) -> Object:
     }
 
 
+def random_template(dice: random.Random, name: str, memory: int = 0, *, has_teams: bool = False) -> Object:
+    share = {hami.GPU: "1", hami.MEMORY: str(dice.choice([2000, 4000, 6000, 7000, 9000, 12000, 20000]))}
+    limits = dice.choice([share, share, share, {hami.GPU: "1"}, {hami.GPU: "1"}, {hami.GPU: "2"}]) | {"cpu": "1"}
+    if memory:
+        limits = {hami.GPU: "1", hami.MEMORY: str(memory), "cpu": "1"}
+    labels = {
+        "app": name,
+        **({FREE: "true"} if dice.random() < 0.25 else {}),
+        **({QUOTA_LABEL: dice.choice(_TEAMS)} if has_teams and dice.random() < 0.7 else {}),
+    }
+    spec = {
+        "schedulerName": "stowage",
+        "containers": [{"name": "main", "image": "none", "resources": {"limits": limits}}],
+    }
+    return {
+        "metadata": {"labels": labels},
+        "spec": spec | ({"priorityClassName": "high"} if dice.random() < 0.15 else {}),
+    }
+
+
 class Users:
     """People who start, scale, change and delete their workloads at random."""
 
@@ -152,21 +172,4 @@ class Users:
         self._world.as_user("DELETE", path)
 
     def _template(self, name: str, memory: int = 0) -> Object:
-        dice = self._dice
-        share = {hami.GPU: "1", hami.MEMORY: str(dice.choice([2000, 4000, 6000, 7000, 9000, 12000, 20000]))}
-        limits = dice.choice([share, share, share, {hami.GPU: "1"}, {hami.GPU: "1"}, {hami.GPU: "2"}]) | {"cpu": "1"}
-        if memory:
-            limits = {hami.GPU: "1", hami.MEMORY: str(memory), "cpu": "1"}
-        labels = {
-            "app": name,
-            **({FREE: "true"} if dice.random() < 0.25 else {}),
-            **({QUOTA_LABEL: dice.choice(_TEAMS)} if self._has_teams and dice.random() < 0.7 else {}),
-        }
-        spec = {
-            "schedulerName": "stowage",
-            "containers": [{"name": "main", "image": "none", "resources": {"limits": limits}}],
-        }
-        return {
-            "metadata": {"labels": labels},
-            "spec": spec | ({"priorityClassName": "high"} if dice.random() < 0.15 else {}),
-        }
+        return random_template(self._dice, name, memory, has_teams=self._has_teams)

@@ -31,11 +31,25 @@ class StatefulSets:
                     self._keep_pod(owner, f"{owner['metadata']['name']}-{ordinal}")
 
     def _keep_pod(self, owner: Object, name: str) -> None:
-        own, template = owner["metadata"], owner["spec"]["template"]
+        own, template, claims = (
+            owner["metadata"],
+            owner["spec"]["template"],
+            owner["spec"].get("volumeClaimTemplates", ()),
+        )
         path = f"/api/v1/namespaces/{own['namespace']}/pods"
         if (pod := self._objects["pods"].get(f"{own['namespace']}/{name}")) is None:
             reference = {"kind": "StatefulSet", "name": own["name"], "uid": own["uid"], "controller": True}
             metadata = template["metadata"] | {"name": name, "ownerReferences": [reference]}
-            self._server.request("kube-controller-manager", "POST", path, {**template, "metadata": metadata})
+            volumes = [self._volume(each, own["namespace"], name) for each in claims]
+            spec = template["spec"] | ({"volumes": volumes} if volumes else {})
+            self._server.request("kube-controller-manager", "POST", path, {"metadata": metadata, "spec": spec})
         elif is_finished(pod):
             self._server.request("kube-controller-manager", "DELETE", f"{path}/{name}")
+
+    def _volume(self, template: Object, namespace: str, pod: str) -> Object:
+        """Its claim is made for the first pod of this name, and kept for the later ones."""
+        name = f"{template['metadata']['name']}-{pod}"
+        if f"{namespace}/{name}" not in self._objects["persistentvolumeclaims"]:
+            path = f"/api/v1/namespaces/{namespace}/persistentvolumeclaims"
+            self._server.request("kube-controller-manager", "POST", path, template | {"metadata": {"name": name}})
+        return {"name": template["metadata"]["name"], "persistentVolumeClaim": {"claimName": name}}

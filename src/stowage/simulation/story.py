@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from stowage.kube.clock import Clock
 from stowage.simulation.api_server import ApiServer, Change, is_ready
 from stowage.simulation.cloud import SimulatedCloud
+from stowage.simulation.machines import ZONE
 from stowage.simulation.node import hami
 from stowage.simulation.patches import Object
 
@@ -74,11 +75,15 @@ def _summary(plural: str, source: Object | None) -> dict[str, object]:
             }
         case "nodes":
             fields = {
+                "zone": metadata.get("labels", {}).get(ZONE, ""),
                 "ready": is_ready(source) or "",
                 "registered": hami.REGISTER in annotations or "",
                 "lock": annotations.get(hami.LOCK, ""),
                 "taints": ",".join(each["key"] for each in spec.get("taints", ())),
             }
+        case "persistentvolumeclaims":
+            selected = annotations.get("volume.kubernetes.io/selected-node", "")
+            fields = {"selectedNode": selected, "volume": spec.get("volumeName", "")}
         case "leases":
             fields = {"holder": spec.get("holderIdentity", "")}
         case "configmaps":
