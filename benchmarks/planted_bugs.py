@@ -1,9 +1,9 @@
 """Show that the simulation can fail: plant one bug at a time, and count the seeds until a history catches it."""
 
 import asyncio
-import gc
 import math
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 from unittest.mock import patch
@@ -17,6 +17,7 @@ from stowage.kube.lease import Lease, LeaseLostError
 from stowage.planning.disruption.safeguards import why_unsafe
 from stowage.simulation.auditor import Violation
 from stowage.simulation.history import play
+from stowage.simulation.loop import seldom_collecting
 
 MOST_SEEDS = 500
 Bug = Callable[[], AbstractContextManager[object]]
@@ -101,6 +102,13 @@ def _moving_jobs() -> AbstractContextManager[object]:
     )
 
 
+def _moving_groups() -> AbstractContextManager[object]:
+    return _replaced(
+        lambda state, pod: "" if pod.lifecycle.group else why_unsafe(state, pod),
+        "planning.disruption.safeguards.why_unsafe",
+    )
+
+
 BUGS: dict[str, Bug] = {
     "A Binding in doubt is not fenced": _no_fencing,
     "A purchase is recorded after it is made": _late_record,
@@ -112,16 +120,18 @@ BUGS: dict[str, Bug] = {
     "The limit on all groups together is ignored": _answering([], "planning.scale_up.limits.caps"),
     "A failed drain leaves its taint": _skipping("controllers.disruption.taints.TaintCleaner.reconcile"),
     "A pod that runs to completion is moved": _moving_jobs,
+    "A pod of a LeaderWorkerSet is moved": _moving_groups,
+    "A pod is bound before its volumes are made": _skipping("controllers.scheduler.volume_binding._until_bound"),
     "A purchase that did not help is repeated": _answering(
         None, "controllers.autoscaler.purchase_tracker.PurchaseTracker.record"
     ),
 }
 
 
-def first_catch(bug: Bug, most_seeds: int = MOST_SEEDS) -> tuple[int, Violation] | None:
+def first_catch(name: str) -> tuple[int, Violation] | None:
     """An exception proves nothing about the auditor, and nor does a seed that also fails without the bug."""
-    for seed in range(1, most_seeds + 1):
-        with bug():
+    for seed in range(1, MOST_SEEDS + 1):
+        with BUGS[name]():
             violations = [each for each in play(seed).violations if each.invariant != "nothing raises"]
         if violations and not play(seed).violations:
             return seed, violations[0]
@@ -129,8 +139,8 @@ def first_catch(bug: Bug, most_seeds: int = MOST_SEEDS) -> tuple[int, Violation]
 
 
 def seeds_to_catch() -> None:
-    gc.set_threshold(100_000)
-    catches = {name: first_catch(bug) for name, bug in BUGS.items()}
+    with seldom_collecting(), ProcessPoolExecutor() as workers:
+        catches = dict(zip(BUGS, workers.map(first_catch, BUGS), strict=True))
     rows = ([name, *((each[0], each[1].invariant) if each else ("never", ""))] for name, each in catches.items())
     table(["Bug", "Seeds", "Broken invariant"], rows)
     verdict(f"Bugs that {MOST_SEEDS} seeds miss", list(catches.values()).count(None), at_most=0)
