@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from contextlib import AsyncExitStack
 from functools import wraps
 
 from structlog.testing import capture_logs
@@ -133,3 +134,14 @@ def a_job(seconds, name="train", mib=1000):
         "metadata": {"name": name},
         "spec": {"parallelism": 1, "template": template},
     }
+
+
+async def cordon_for_a_moment(world, node):
+    """The leader is too busy to write until the node is back in service."""
+    slots = world.leader.view.manager.write_slots
+    async with AsyncExitStack() as taken:
+        while not slots.locked():
+            await taken.enter_async_context(slots)
+        for is_cordoned in (True, False):
+            world.as_user("PATCH", f"/api/v1/nodes/{node}", {"spec": {"unschedulable": is_cordoned}})
+            await asyncio.sleep(2)

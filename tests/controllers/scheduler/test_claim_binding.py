@@ -22,7 +22,7 @@ from tests.support.dra_objects import (
     sharing,
 )
 from tests.support.queue_objects import DRIVER
-from tests.support.simulated import on_virtual_time
+from tests.support.simulated import cordon_for_a_moment, on_virtual_time
 
 ROOTS = {"Pod": "/api/v1", "Deployment": "/apis/apps/v1"}
 CLAIMS = f"{ROOT}/namespaces/default/resourceclaims"
@@ -178,10 +178,8 @@ async def test_another_schedulers_pod_holds_ours_up_only_where_it_could_run_and_
     assert await cluster.running_after(seconds) == {"ours": "dra-1"}
 
 
-@pytest.mark.parametrize(("reported", "seconds"), [("Attached", 5), ("Failed", 5), ("", 620)])
-@on_virtual_time
-async def test_a_pod_is_bound_only_once_its_binding_conditions_are_met(reported, seconds):
-    cluster, cleared = await Cluster.of(fixed(), a_template("t")), []
+async def waiting_for_a_device():
+    cluster = await Cluster.of(fixed(), a_template("t"))
     (published,) = cluster.objects["resourceslices"].values()
     device = published["spec"]["devices"][0] | {
         "bindingConditions": ["Attached"],
@@ -190,6 +188,22 @@ async def test_a_pod_is_bound_only_once_its_binding_conditions_are_met(reported,
     cluster.as_user("PATCH", f"{ROOT}/resourceslices/{published['metadata']['name']}", {"spec": {"devices": [device]}})
     cluster.create(claiming("p", "t"))
     assert await cluster.running_after(30) == {}
+    return cluster
+
+
+@on_virtual_time
+async def test_a_pod_waits_for_its_device_though_its_node_is_out_of_service_for_a_moment():
+    cluster = await waiting_for_a_device()
+
+    await cordon_for_a_moment(cluster, "dra-1")
+
+    assert await cluster.running_after(30) == {}
+
+
+@pytest.mark.parametrize(("reported", "seconds"), [("Attached", 5), ("Failed", 5), ("", 620)])
+@on_virtual_time
+async def test_a_pod_is_bound_only_once_its_binding_conditions_are_met(reported, seconds):
+    cluster, cleared = await waiting_for_a_device(), []
 
     cluster.server.changed["resourceclaims"].connect(
         lambda change: cleared.append("allocation" not in change.after["status"])

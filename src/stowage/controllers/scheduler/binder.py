@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 
 import structlog
 
@@ -84,11 +85,12 @@ class Binder:
 
     async def _bind(self, attempt: _Attempt) -> None:
         """Returns if the pod is bound, and raises only once it is sure not to be."""
-        placement = attempt.hold.placement
+        # A wait that is cut short ends the attempt, even if the node is fit again a moment later.
+        placement, check_wanted = attempt.hold.placement, partial(self._checked, attempt.hold)
         if placement.pod.claims:
-            await bind_volumes(self._manager, placement, lambda: self._is_wanted(attempt.hold))
+            await bind_volumes(self._manager, placement, check_wanted)
         if placement.allocations:
-            await self.claims.bind(placement, lambda: self._is_wanted(attempt.hold))
+            await self.claims.bind(placement, check_wanted)
         steps = self._bind_steps(attempt.hold)
         lock_queue = self._lock_queue_of(placement.node) if steps and steps.lock_key else None
         async with lock_queue.turn() if lock_queue else nullcontext():

@@ -46,14 +46,13 @@ class ClaimBinder:
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._releasing: set[str] = set()
 
-    async def bind(self, placement: Placement, wanted: Callable[[], bool]) -> None:
-        """Returns early if the placement is no longer wanted. Raises ClusterError if the pod must not be bound."""
+    async def bind(self, placement: Placement, check_wanted: Callable[[], object]) -> None:
+        """Returns once the devices are ready. Raises ClusterError, or what `check_wanted` does, if they will not be."""
         pod = placement.pod
         claims = list(zip(pod.device_claims, pod.shape.demand.claims, placement.allocations, strict=True))
         for reference, asked, allocation in claims:
             async with self._lock(reference.key), self._turns:
-                if not wanted():
-                    return
+                check_wanted()
                 if not reference.name:
                     await self._stand_in(pod, reference, asked, allocation)
                 if allocation:
@@ -61,7 +60,7 @@ class ClaimBinder:
         if not (keys := [reference.key for reference, _, allocation in claims if allocation]):
             return
         await self._others.wait_out(placement)
-        problems = [await self._why_not_ready(key, wanted) for key in keys]
+        problems = [await self._why_not_ready(key, check_wanted) for key in keys]
         if (clashing := engine.overcommitted(self._cache.cluster, placement)) and not self._is_in_use(keys):
             metrics.DEVICE_CLASHES.inc()
             problems.append(f"device {clashing[0]} was allocated to another claim at the same time")
@@ -145,15 +144,16 @@ class ClaimBinder:
         # The Binding names a version of the pod.
         await wait_until(is_shown, self._manager.store.pods.changed, seconds=_RETRY_SECONDS)
 
-    async def _why_not_ready(self, key: str, wanted: Callable[[], bool]) -> str:
+    async def _why_not_ready(self, key: str, check_wanted: Callable[[], object]) -> str:
         """Wait for the binding conditions of a claim's devices."""
         clock, began = self._manager.clock, self._manager.clock.now()
         while (claim := self._claims.get(key)) and claim.status.allocation:
             unmet, failed = claim.status.binding_conditions()
             if failed:
                 return f"the driver reports {failed[0]} for a device of ResourceClaim {key}"
-            if not unmet or not wanted():
+            if not unmet:
                 break
+            check_wanted()
             if clock.now() >= (wire.seconds(claim.status.allocation.allocation_timestamp) or began) + _BINDING_SECONDS:
                 return f"the driver did not report {unmet[0]} for ResourceClaim {key} within {_BINDING_SECONDS} s"
             await self._writer.until(key, partial(self._has_changed, claim), _RECHECK_SECONDS)

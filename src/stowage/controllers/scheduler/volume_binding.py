@@ -16,12 +16,12 @@ _TIMEOUT_SECONDS = 600
 # How often to ask whether the pod still wants this node.
 _RECHECK_SECONDS = 1.0
 
-# Raises ClusterError if what was asked for will never come.
-Check = Callable[[], None]
+# Raises if there is no point in waiting longer.
+Check = Callable[[], object]
 
 
-async def bind_volumes(manager: Manager, placement: Placement, wanted: Callable[[], bool]) -> None:
-    """Raises ClusterError if a volume cannot be had on that node."""
+async def bind_volumes(manager: Manager, placement: Placement, check_wanted: Check) -> None:
+    """Returns once every claim is bound. Raises ClusterError if a volume cannot be had on that node."""
     api, cache = manager.api, manager.cache
     try:
         volumes = dict(placement.volumes)
@@ -34,7 +34,7 @@ async def bind_volumes(manager: Manager, placement: Placement, wanted: Callable[
             for key in placement.pod.claims
             if not _claim(cache, key).spec.volume_name
         }
-        if not await wait_for(_until_bound(cache, placement, checks, wanted), _TIMEOUT_SECONDS):
+        if not await wait_for(_until_bound(cache, placement, checks, check_wanted), _TIMEOUT_SECONDS):
             waiting = _unbound_claims(cache, placement.pod) or placement.pod.claims
             raise ClusterError(f"claim {waiting[0]} was not bound within {_TIMEOUT_SECONDS} s")
     except ClusterError:
@@ -73,15 +73,11 @@ async def _reserve(api: Api, cache: ClusterCache, key: str, name: str) -> Check:
 
 
 async def _until_bound(
-    cache: ClusterCache, placement: Placement, checks: dict[str, Check], wanted: Callable[[], bool]
+    cache: ClusterCache, placement: Placement, checks: dict[str, Check], check_wanted: Check
 ) -> None:
     pod = placement.pod
-    while wanted():
-        if not (waiting := _unbound_claims(cache, pod)):
-            # A claim can be bound to a volume other than the one that we chose.
-            if distant := out_of_reach(pod, placement.node, cache.cluster):
-                raise ClusterError(f"the volume of claim {distant[0]} cannot be used on {placement.node}")
-            return
+    while waiting := _unbound_claims(cache, pod):
+        check_wanted()
         for key in waiting:
             claim = _claim(cache, key)
             if claim.metadata.deletion_timestamp or claim.status.phase == "Lost":
@@ -89,6 +85,10 @@ async def _until_bound(
             if key in checks and not claim.spec.volume_name:
                 checks[key]()
         await next_signal(cache.context_changed, seconds=_RECHECK_SECONDS)
+    check_wanted()
+    # A claim can be bound to a volume other than the one that we chose.
+    if distant := out_of_reach(pod, placement.node, cache.cluster):
+        raise ClusterError(f"the volume of claim {distant[0]} cannot be used on {placement.node}")
 
 
 def _unbound_claims(cache: ClusterCache, pod: Pod) -> list[str]:
