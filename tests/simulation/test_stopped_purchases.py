@@ -157,3 +157,20 @@ async def test_nodes_that_fall_sick_after_one_has_shown_the_difference_earn_no_s
     await asyncio.sleep(HOUR)
 
     assert fleet.targets == [1, 2]
+
+
+@on_virtual_time
+async def test_a_node_that_recovers_before_the_second_try_is_made_shows_the_difference():
+    fleet = Fleet(a_group(template=RDMA, max=2))
+    without_rdma(fleet)
+    await fleet.begin(NEEDS_RDMA, a_share("keeps-the-node", 1000), seconds=100)
+    fleet.cloud.quota["t4"] = 1
+
+    for is_cordoned in (True, False):
+        fleet.as_user("PATCH", "/api/v1/nodes/t4-1", {"spec": {"unschedulable": is_cordoned}})
+        await asyncio.sleep(300 if is_cordoned else 30)
+    asked, fleet.cloud.quota["t4"] = len(fleet.targets), 2
+    await asyncio.sleep(HOUR)
+
+    assert (fleet.targets[asked:], fleet.cloud.nodes("t4")) == ([], ["t4-1"])
+    assert "buying has stopped" in fleet.why_not_bought()

@@ -122,7 +122,7 @@ class PurchaseTracker:
             record = replace(record, wanted_at=now)
         if record.is_foreseen:
             record = replace(record, difference="", is_foreseen=False)
-        cluster, came = self._cluster, list(filter(_has_started, new))
+        cluster, came = self._cluster, [*self._recovered(group, record, pod), *filter(_has_started, new)]
         starting = [node for node in new if node.state is NodeState.STARTING]
         incomplete = [node for node in came if node.expected]
         if incomplete and why_none_takes(cluster, pod, _names(came)) and will_take(cluster, pod, _names(incomplete)):
@@ -142,6 +142,13 @@ class PurchaseTracker:
         # Every plan until then would otherwise find that the pod has no node, and buy another.
         foreseen = self._foresee(group, pod, starting)
         return replace(record, difference=foreseen, is_foreseen=bool(foreseen))
+
+    def _recovered(self, group: NodeGroup, record: BoughtFor, pod: Pod) -> list[Node]:
+        """The nodes that earned a second try by being sick. Once well, they show whether that is needed."""
+        if not record.retried or depends_on(self._cluster, pod, zone_keys(group)):
+            return []
+        first = (node for node in self._members(group.name) if record.wanted_at < self._created(node) <= record.after)
+        return sorted((node for node in first if _has_started(node) and not _is_sick(node, group)), key=self._created)
 
     def _judge_nodes(
         self, group: NodeGroup, record: BoughtFor, pod: Pod, came: Sequence[Node], *, is_over: bool
