@@ -1,5 +1,7 @@
 """Compare what `run` does, while nothing goes wrong, with what `plan` said before it started."""
 
+import asyncio
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
@@ -7,6 +9,8 @@ from stowage.report.documents import Plan
 from stowage.simulation.api_server import Change, is_finished
 from stowage.simulation.cloud import Request
 from stowage.simulation.world import World
+
+_SECONDS_BETWEEN_BINDS = 3.0
 
 
 class FirstPlan:
@@ -17,9 +21,14 @@ class FirstPlan:
         self._priorities = {pod["spec"]["priority"] for pod in world.server.objects["pods"].values()}
         self._bound: list[tuple[str, str]] = []
         self._bought: Counter[str] = Counter()
-        self._is_outdated = False
+        self._is_outdated, self._last_bind = False, -math.inf
         world.server.changed["pods"].connect(self._pod_changed)
         world.cloud.requested.connect(self._cloud_asked)
+
+    async def until_binds_end(self) -> None:
+        """A device plugin takes its pods one at a time."""
+        while self._world.loop.time() < self._last_bind + _SECONDS_BETWEEN_BINDS:  # noqa: ASYNC110
+            await asyncio.sleep(_SECONDS_BETWEEN_BINDS)
 
     def differences(self) -> Iterator[str]:
         plan, bought = self._plan, dict(+self._bought)
@@ -40,6 +49,7 @@ class FirstPlan:
         self._is_outdated |= is_finished(change.latest) or change.subresource == "eviction"
         if change.subresource == "binding":
             self._bound.append((change.key, change.latest["spec"]["nodeName"]))
+            self._last_bind = self._world.loop.time()
 
     def _cloud_asked(self, request: Request) -> None:
         if isinstance(request.argument, int):
@@ -48,11 +58,12 @@ class FirstPlan:
     def _packing(self, placements: Iterable[tuple[str, str]]) -> Counter[tuple[str, ...]]:
         """What is requested on each node. Like pods may swap places, and a new node goes by its group's name."""
         requests = defaultdict(list)
+        # Groups start at different times, and a pod takes spare room on the first rather than wait. A pod may also swap
+        # places with the headroom that is kept for one like it.
+        is_pooled = len(self._plan.scale_up) > 1 or bool(self._world.server.objects["capacitybuffers"])
         for pod, node in placements:
             if pod in self._requests:
-                # Groups start at different times, and a pod takes spare room on the first rather than wait.
-                is_pooled = node not in self._old_nodes and len(self._plan.scale_up) > 1
-                requests["new" if is_pooled else node].append(self._requests[pod])
+                requests["new" if is_pooled and node not in self._old_nodes else node].append(self._requests[pod])
         return Counter(
             (node if node in self._old_nodes else node.partition("-")[0], *sorted(own))
             for node, own in requests.items()

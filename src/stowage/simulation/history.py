@@ -116,6 +116,7 @@ class _History:
         first = FirstPlan(world, plan_of(await snapshot_of(world)))
         await self._start_replicas()
         await asyncio.sleep(world.cloud.boot_seconds + world.cloud.register_seconds + _BINDING_SECONDS)
+        await first.until_binds_end()
         for difference in first.differences():
             self._auditor.report("run does what plan said", difference, "pods", "cloud")
 
