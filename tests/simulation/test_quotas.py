@@ -80,6 +80,15 @@ async def test_a_node_takes_the_pods_that_it_was_bought_for_though_their_share_c
     assert (fleet.running, fleet.targets) == (["a-0", "b-0"], [1, 1])
 
 
+@on_virtual_time
+async def test_no_larger_node_is_bought_for_the_sake_of_pods_that_their_quota_refuses():
+    fleet = Fleet(a_group("large", cards=2, price=1.5), a_group("small", price=1))
+
+    await fleet.begin(a_quota("a", 1, 1), *team("a", 2))
+
+    assert (fleet.running, fleet.cloud.nodes("small"), fleet.targets) == (["a-0"], ["small-1"], [1])
+
+
 @pytest.mark.parametrize("restarts", [False, True])
 @on_virtual_time
 async def test_a_waiting_pod_does_not_take_the_quota_of_one_that_is_being_moved(restarts):

@@ -1,7 +1,8 @@
 """Buy for pods whose fit on a node does not depend on other nodes. Only the count of each shape matters."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from stowage.engine import CARDS, Mask
 from stowage.model.pod import Pod
 from stowage.model.shape import Shape
 from stowage.planning.scale_up.in_flight_nodes import InFlightNodes
+from stowage.planning.scale_up.limits import TOLERANCE
 from stowage.planning.scale_up.solver.greedy import greedy
 from stowage.planning.scale_up.solver.problem import Problem
 from stowage.planning.scale_up.template_estimator import Pattern, TemplateEstimator
@@ -18,12 +20,33 @@ from stowage.planning.scheduling.units import packing_order
 _MOST_SHAPES_TO_SOLVE = 200
 
 
+class _Bought(NamedTuple):
+    pods: list[Pod]
+    # Of the nodes that took any, in the estimator's prices.
+    price: float
+
+
 def buy_by_pattern(in_flight: InFlightNodes, estimator: TemplateEstimator, allowed: Mask, pods: Sequence[Pod]) -> None:
-    by_shape: dict[Shape, deque[Pod]] = {shape: deque() for shape in estimator.shapes}
-    for pod in sorted(pods, key=packing_order):
-        by_shape[pod.shape].append(pod)
-    queues = list(by_shape.values())
-    counts = np.array([len(queue) for queue in queues])
+    """The solver knows nothing of quotas. If one refuses some pods, cheaper nodes may do for those that it admits."""
+    problem, patterns = _solve(in_flight, estimator, allowed, pods)
+    with in_flight.trial() as trial:
+        first = _buy(in_flight, problem, patterns, pods)
+        if len(first.pods) in (0, sum(each.pods for each in patterns)):
+            trial.commit()
+            return
+    with in_flight.trial() as trial:
+        second = _buy(in_flight, *_solve(in_flight, estimator, allowed, first.pods), first.pods)
+        if len(second.pods) == len(first.pods) and second.price < first.price - TOLERANCE:
+            trial.commit()
+            return
+    _buy(in_flight, problem, patterns, pods)
+
+
+def _solve(
+    in_flight: InFlightNodes, estimator: TemplateEstimator, allowed: Mask, pods: Sequence[Pod]
+) -> tuple[Problem, list[Pattern]]:
+    by_shape = Counter(pod.shape for pod in pods)
+    counts = np.array([by_shape[shape] for shape in estimator.shapes])
     problem = Problem.of(estimator, allowed, counts, in_flight.fleet, in_flight.added)
     patterns = greedy(problem)
     if in_flight.cluster.settings.scheduler.keeps_promises and _worth_solving(problem, patterns):
@@ -31,16 +54,28 @@ def buy_by_pattern(in_flight: InFlightNodes, estimator: TemplateEstimator, allow
         from stowage.planning.scale_up.solver.cutting_stock import cutting_stock
 
         patterns = cutting_stock(problem, patterns)
+    return problem, patterns
+
+
+def _buy(in_flight: InFlightNodes, problem: Problem, patterns: Sequence[Pattern], pods: Sequence[Pod]) -> _Bought:
+    estimator, placed, price = problem.estimator, list[Pod](), 0.0
+    queues: dict[Shape, deque[Pod]] = {shape: deque() for shape in estimator.shapes}
+    for pod in sorted(pods, key=packing_order):
+        queues[pod.shape].append(pod)
     choices = {pattern: _equal_groups(problem, pattern) for pattern in patterns}
     # Patterns with the fewest choices go first, or the others might use up their group.
     for pattern in sorted(patterns, key=lambda pattern: len(choices[pattern])):
         groups = [estimator.groups[index] for index in choices[pattern]]
         # Among equal groups the smallest grows, which keeps zones balanced.
         if group := min(filter(in_flight.may_grow, groups), key=in_flight.size, default=None):
-            node = in_flight.buy(group)
+            node, placed_before = in_flight.buy(group), len(placed)
             for shape, count in pattern.runs:
-                for placement in in_flight.fill(node, [queues[shape]], count):
-                    queues[shape].remove(placement.pod)
+                queue = queues[estimator.shapes[shape]]
+                for placement in in_flight.fill(node, [queue], count):
+                    queue.remove(placement.pod)
+                    placed.append(placement.pod)
+            price += estimator.prices[pattern.group] * (len(placed) > placed_before)
+    return _Bought(placed, price)
 
 
 def _worth_solving(problem: Problem, patterns: list[Pattern]) -> bool:
