@@ -89,9 +89,8 @@ async def test_no_larger_node_is_bought_for_the_sake_of_pods_that_their_quota_re
     assert (fleet.running, fleet.cloud.nodes("small"), fleet.targets) == (["a-0"], ["small-1"], [1])
 
 
-@pytest.mark.parametrize("restarts", [False, True])
-@on_virtual_time
-async def test_a_waiting_pod_does_not_take_the_quota_of_one_that_is_being_moved(restarts):
+async def moving_while_another_pod_waits():
+    """The team's max of one card is used up, and a pod that uses half of it has just been evicted."""
     _, service = a_service(2, mib=7680)
     service["spec"]["template"]["metadata"]["labels"][f"{Q}name"] = "a"
     fleet = ShrinkingFleet(cards=2)
@@ -101,9 +100,34 @@ async def test_a_waiting_pod_does_not_take_the_quota_of_one_that_is_being_moved(
     fleet.world.as_user("POST", "/api/v1/namespaces/default/pods", waiting)
 
     await fleet.until(lambda: fleet.evicted)
+    return fleet
+
+
+def pending_in(fleet):
+    return [each["metadata"]["name"] for each in fleet.pods() if "nodeName" not in each["spec"]]
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@on_virtual_time
+async def test_a_waiting_pod_does_not_take_the_quota_of_one_that_is_being_moved(restarts):
+    fleet = await moving_while_another_pod_waits()
+
     if restarts:
         await fleet.restart()
     await asyncio.sleep(600)
 
     assert fleet.nodes() == ["t4-2"]
-    assert [each["metadata"]["name"] for each in fleet.pods() if "nodeName" not in each["spec"]] == ["waiting"]
+    assert pending_in(fleet) == ["waiting"]
+
+
+@on_virtual_time
+async def test_a_new_leader_keeps_no_place_for_an_evicted_pod_in_a_quota_that_is_full():
+    fleet = await moving_while_another_pod_waits()
+
+    fleet.world.replicas.pop().crash()
+    fleet.world.as_user("PATCH", f"{QUOTAS}/a", {"spec": {"min": {GPU: "0"}, "max": {GPU: "500m"}}})
+    await asyncio.sleep(40)
+    fleet.world.start_replica()
+    await asyncio.sleep(60)
+
+    assert sorted(pending_in(fleet)) == ["waiting", "web-0"]

@@ -193,3 +193,17 @@ async def test_pods_move_when_the_window_opens():
     await fleet.until(lambda: fleet.evicted, seconds=7200)
 
     assert datetime.fromtimestamp(fleet.world.clock.now(), UTC).strftime("%H:%M") == "01:00"
+
+
+@on_virtual_time
+async def test_a_move_is_over_if_its_replacement_came_and_went_under_the_last_leader():
+    fleet = await Fleet().start(a_service(2))
+    jobs = fleet.objects["podmigrationjobs"]
+    await fleet.until(lambda: any("podRef" in each.get("status", {}) for each in jobs.values()))
+    name, job = next((name, each) for name, each in jobs.items() if "podRef" in each.get("status", {}))
+
+    fleet.world.as_user("DELETE", f"/api/v1/namespaces/default/pods/{job['status']['podRef']['name']}")
+    await fleet.restart(after=0)
+    await asyncio.sleep(30)
+
+    assert jobs[name]["status"]["phase"] == "Succeeded"

@@ -319,19 +319,21 @@ class PodMove:
         self.is_evicted, self._is_in_doubt = True, False
 
     async def _see_replaced(self, record: MigrationRecord) -> None:
-        if not self.replacement:
+        node = self.job.status.node_name
+        if self.replacement:
+            pod, node = self.replacement.pod, self.replacement.node
+            await self.job.reach(
+                ConditionType.REPLACED, f"{pod.key} is bound to {node}.", node_name=node, pod_ref=PodRef.of(pod)
+            )
+            # One that has finished, or been replaced in its turn, leaves nothing to wait for.
+            if (found := self._cache.pods.get(pod.uid)) and not found.ready:
+                raise MustWait(f"{pod.key} is not ready")
+            if found and self.safety:
+                self.safety.wait_until_available(pod)
+        elif not self.job.status.pod_ref:  # Or it was bound under an earlier leader, and has gone since.
             if self._clock.now() >= self._replaced_by:
                 raise EndsEarly(None, "no replacement has taken the room that is held for it")
             raise MustWait("its replacement has not been bound")
-        pod, node = self.replacement.pod, self.replacement.node
-        await self.job.reach(
-            ConditionType.REPLACED, f"{pod.key} is bound to {node}.", node_name=node, pod_ref=PodRef.of(pod)
-        )
-        # One that has finished, or been replaced in its turn, leaves nothing to wait for.
-        if (found := self._cache.pods.get(pod.uid)) and not found.ready:
-            raise MustWait(f"{pod.key} is not ready")
-        if found and self.safety:
-            self.safety.wait_until_available(pod)
         await self.job.reach(ConditionType.READY, f"Moved from {record.origin} to {node}, {self._purpose}.")
 
     async def _end(self, phase: Phase, failure: str, message: str) -> None:

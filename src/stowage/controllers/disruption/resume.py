@@ -21,13 +21,20 @@ def hold_room_again(cache: ClusterCache, moves: Sequence[PodMove], replacements:
                 cache.cluster, waiting.pod, origin, [each.uid for _, each in begun if each.origin == origin], now
             )
     for move, record in begun:
-        if move.job.source.holds_room and not move.replacement:
-            alike = (each.pod for each in cache.pods.values() if move.is_alike(each.pod))
-            if (victim := move.victim) is None and (sibling := next(alike, None)):
-                victim = Placement(replace(sibling, uid=record.uid, terminating=False), record.origin)
-            if victim:
-                reserve_destination(cache.cluster, victim, now, preferred=move.job.status.node_name)
-                move.keep_place_in_quota(keep=not move.victim)
+        if not move.job.source.holds_room or move.replacement or move.job.status.pod_ref:
+            continue
+        alike, preferred = (
+            (each.pod for each in cache.pods.values() if move.is_alike(each.pod)),
+            move.job.status.node_name,
+        )
+        if victim := move.victim:
+            reserve_destination(cache.cluster, victim, now, preferred)
+        elif sibling := next(alike, None):
+            evicted, accounts = replace(sibling, uid=record.uid, terminating=False), cache.cluster.accounts
+            # If an earlier leader found no room to hold, others may have taken the pod's place in its quota.
+            with accounts.limiting_to_max([evicted]), accounts.ignoring_leaving():
+                reserve_destination(cache.cluster, Placement(evicted, record.origin), now, preferred)
+            move.keep_place_in_quota()
 
 
 def _find_replacement(cache: ClusterCache, move: PodMove, replacements: set[str]) -> None:
