@@ -8,7 +8,7 @@ from stowage.simulation.cloud import Defect
 from stowage.simulation.pools import Operator
 from tests.support.autoscaled_fleet import Fleet
 from tests.support.batch_objects import GPU, Q, a_quota, team, whole
-from tests.support.builders import a_group, a_share
+from tests.support.builders import a_deployment, a_group, a_share
 from tests.support.simulated import APPS, a_service, on_virtual_time
 from tests.support.simulated import Fleet as ShrinkingFleet
 
@@ -87,6 +87,20 @@ async def test_no_larger_node_is_bought_for_the_sake_of_pods_that_their_quota_re
     await fleet.begin(a_quota("a", 1, 1), *team("a", 2))
 
     assert (fleet.running, fleet.cloud.nodes("small"), fleet.targets) == (["a-0"], ["small-1"], [1])
+
+
+@on_virtual_time
+async def test_a_borrower_of_a_higher_priority_does_not_take_the_room_that_was_taken_back():
+    fleet = Fleet(a_group(min=2, max=2))
+    fleet.kubelet.termination_seconds = 15
+    fleet.as_user("POST", "/apis/scheduling.k8s.io/v1/priorityclasses", {"metadata": {"name": "high"}, "value": 9})
+    borrower = a_share("a", 9000, labels={f"{Q}name": "a"}, priorityClassName="high")
+    await fleet.begin(a_quota("a", 0, 3), a_quota("b", 1, 3), a_deployment(borrower, 2), seconds=30)
+
+    await fleet.add(a_share("b-0", 9000, labels={f"{Q}name": "b"}))
+
+    assert "b-0" in fleet.running
+    assert sum("event Preempted" in line for line in fleet.story.lines()) == 1
 
 
 async def moving_while_another_pod_waits():

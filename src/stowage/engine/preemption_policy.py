@@ -9,7 +9,7 @@ from stowage.engine.state.cluster import Cluster
 from stowage.engine.state.pod_info import PodInfo
 from stowage.engine.state.victim_index import VictimClass, is_costly, is_evictable
 from stowage.model.batch import GPU, GPU_MEMORY, ElasticQuota
-from stowage.model.pod import Pod, Purpose
+from stowage.model.pod import Hold, Pod, Purpose
 from stowage.model.shape_key import promise_key
 
 # Below and above the priority of any pod.
@@ -49,9 +49,13 @@ class PreemptionPolicy:
     def covers(self, info: PodInfo) -> bool:
         pod = info.placement.pod
         leaving = pod.terminating and info.hold is None
-        if info.hold and info.hold.purpose is Purpose.NOMINATION and (self._patient or self.reclaims(pod)):
-            return False  # Pods were evicted for that room, and the nominee would only take it back.
+        if info.hold and self.spares(info.hold):
+            return False
         return is_evictable(info) and pod.priority < self.ceiling(VictimClass.of(pod), costly=not leaving)
+
+    def spares(self, hold: Hold) -> bool:
+        """Another team's nominee keeps its room at any priority. It would only evict pods again to get it back."""
+        return hold.purpose is Purpose.NOMINATION and (self._patient or self.reclaims(hold.placement.pod))
 
     def reclaims(self, pod: Pod) -> bool:
         return self._is_other_team(self._accounts.name_of(pod))

@@ -1,7 +1,7 @@
 """Let a pod take room that is only held for pods of a lower priority."""
 
 from stowage import engine
-from stowage.engine import Cluster
+from stowage.engine import Cluster, PreemptionPolicy
 from stowage.model.pod import Hold, Placement, Pod
 
 
@@ -9,7 +9,8 @@ def displace_holds(cluster: Cluster, pod: Pod) -> Placement | None:
     """Place a pod in room that is held for lower priorities, and release the holds that are in its way."""
     if min(cluster.yielding, default=pod.priority) >= pod.priority:
         return None
-    yielding = (hold for hold in cluster.holds.values() if hold.purpose.yields)
+    policy = PreemptionPolicy(cluster, pod)
+    yielding = (hold for hold in cluster.holds.values() if hold.purpose.yields and not policy.spares(hold))
     lower = [hold for hold in yielding if _outranks(pod, hold.placement.pod)]
     with cluster.trial():
         cluster.release(lower)
