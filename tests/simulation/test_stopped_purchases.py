@@ -174,3 +174,17 @@ async def test_a_node_that_recovers_before_the_second_try_is_made_shows_the_diff
 
     assert (fleet.targets[asked:], fleet.cloud.nodes("t4")) == ([], ["t4-1"])
     assert "buying has stopped" in fleet.why_not_bought()
+
+
+@pytest.mark.parametrize(("recovers", "running"), [(True, ["p"]), (False, [])])
+@on_virtual_time
+async def test_a_purchase_too_small_to_be_sure_of_a_zone_gets_one_second_try(recovers, running):
+    fleet = Fleet(a_group(template={"zones": ZONES}, max=1))
+    fleet.cloud.full_zones.add(ZONES[0])
+    await fleet.begin(a_share("p", 9000, nodeSelector={ZONE: ZONES[0]}), seconds=30)
+
+    if recovers:
+        fleet.cloud.full_zones = set(ZONES[1:])
+    await asyncio.sleep(HOUR)
+
+    assert (fleet.running, fleet.targets) == (running, [1, 1])

@@ -46,12 +46,14 @@ class BoughtFor(Wire, frozen=True, omit_defaults=True):
     machines: int = 0
     # The pods run already, and were to be moved.
     moving: bool = False
-    # The first nodes were sick, so this is the second try.
+    # The first nodes were sick, or too few to be sure of a zone, so this is the second try.
     retried: bool = False
     # Why the nodes that came do not take such a pod. While it is set, no more are bought for one.
     difference: str = ""
     # No node has started yet, so the difference is only what those that are on their way show.
     is_foreseen: bool = False
+    # A max or a limit may have allowed too few machines to be sure of the zone that the pods need.
+    is_capped: bool = False
     # The group's `last_node` shows that difference too, so it will show when it has gone.
     is_explained: bool = False
 

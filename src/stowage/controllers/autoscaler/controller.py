@@ -1,6 +1,7 @@
 """Act on each plan: buy what its pods still wait for, and have the disruption controller remove what is unneeded."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Collection
 from functools import partial
 from itertools import chain
@@ -33,6 +34,7 @@ from stowage.model.plan import Plan, Replacement, ScaleDown, ScaleUp
 from stowage.model.pod import Pod
 from stowage.model.reason import Change
 from stowage.model.snapshot import Fleet
+from stowage.planning.scale_up.limits import may_grow
 from stowage.planning.scale_up.remake_promises import remake_promises
 from stowage.planning.scheduling.gangs import hold_promised_placements
 from stowage.planning.scheduling.promises import arrived_nodes
@@ -209,16 +211,19 @@ class Autoscaler(SingletonController):
             pods.get(placement.node, []).append(placement.pod)
         promises = [promise for node, promise in zip(scale_up.nodes, scale_up.promises, strict=True) if pods[node.name]]
         size, needs_zone = scale_up.target - len(scale_up.nodes), any(each.needs_zone for each in promises)
-        least = next(each.min for each in self._manager.config.node_groups if each.name == scale_up.group)
+        fleet = self._cache.fleet()
+        group = next(each for each in fleet.groups if each.name == scale_up.group)
         # The cloud may fill other zones before the one that is needed.
         fillers = sum(not each.pattern for each in scale_up.promises) if needs_zone else 0
-        count = max(len(promises) + fillers, min(least, scale_up.target) - size)
+        count = max(len(promises) + fillers, min(group.min, scale_up.target) - size)
         together = count if fillers else sum(bool(pods[node]) for node in pods if node in all_or_none)
-        fleet = self._cache.fleet()
         if count <= 0 or not self._order(scale_up.group, count, promises, together):
             return
         served = [pod for on_node in pods.values() for pod in on_node]
-        self._purchases.record(scale_up.group, served, count)
+        added = Counter({each.group: len(each.nodes) for each in plan.scale_ups})
+        self._purchases.record(
+            scale_up.group, served, count, is_capped=needs_zone and not may_grow(fleet, group, added)
+        )
         self._decisions.bought(fleet, scale_up.group, count, served)
         note = f"Group {scale_up.group} grows from {size} to {size + count}, for {counted(len(served), 'pod')}."
         for pod in served:

@@ -59,13 +59,15 @@ class PurchaseTracker:
         records = (each for group in self._state.stored.groups.values() for each in group.bought_for.values())
         return any(each.moving and each.machines and not each.difference for each in records)
 
-    def record(self, group: str, pods: Iterable[Pod], machines: int, *, moving: bool = False) -> None:
+    def record(
+        self, group: str, pods: Iterable[Pod], machines: int, *, moving: bool = False, is_capped: bool = False
+    ) -> None:
         """These machines have been ordered for these pods, which run already if they are `moving`."""
         records = dict(self._state.bought_for(group))
         newest = max(map(self._created, self._members(group)), default=0.0)
         for key in sorted({purchase_key(pod, self._cluster) for pod in pods if not pod.batch.affinity}):
             known = records.get(key) or BoughtFor(newest, self._clock.now(), moving=moving)
-            records[key] = replace(known, machines=known.machines + machines)
+            records[key] = replace(known, machines=known.machines + machines, is_capped=is_capped)
         self._state.update_stored_group(group, bought_for=records, setup=self._state.setup_of(group))
 
     def review(self, placeholders: Iterable[Pod]) -> None:
@@ -161,9 +163,10 @@ class PurchaseTracker:
             difference = self._why_not_gathered(pod, names) if len(came) >= record.machines else ""
         if not difference:
             return None
-        # A zone that had run out says little about the next machine. Nor do sick ones, if no healthy one has refused.
-        ran_out = is_over and group.retry_at is not None and depends_on(self._cluster, pod, zone_keys(group))
-        is_unlucky = ran_out or (not record.difference and all(_is_sick(node, group) for node in came))
+        # Too few machines to be sure of a zone say little about the next. Nor do sick ones, if no other has refused.
+        were_too_few = is_over and (record.is_capped or group.retry_at is not None)
+        missed_zone = were_too_few and depends_on(self._cluster, pod, zone_keys(group))
+        is_unlucky = missed_zone or (not record.difference and all(_is_sick(node, group) for node in came))
         if is_unlucky and not (record.retried or record.is_stopped):
             machines = 0 if is_over else record.machines - len(came)
             return BoughtFor(self._created(came[-1]), record.wanted_at, machines, record.moving, retried=True)
