@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from stowage.report.metrics import own_series
+from stowage.simulation.cloud import Defect
 from stowage.simulation.final_state import plan_of, snapshot_of
 from stowage.simulation.pools import Operator
 from tests.support.autoscaled_fleet import HOUR, NEEDS_RDMA, PRODUCT, RDMA, ZONES, Fleet, configured
@@ -188,3 +189,27 @@ async def test_a_purchase_too_small_to_be_sure_of_a_zone_gets_one_second_try(rec
     await asyncio.sleep(HOUR)
 
     assert (fleet.running, fleet.targets) == (running, [1, 1])
+
+
+@on_virtual_time
+async def test_a_group_keeps_its_empty_nodes_until_the_machine_for_a_zone_has_come():
+    fleet = Fleet(a_group(template={"zones": ZONES}, min=2))
+
+    await fleet.begin(a_share("p", 9000, nodeSelector={ZONE: ZONES[2]}))
+
+    assert (fleet.running, fleet.targets, len(fleet.cloud.nodes("t4"))) == (["p"], [3], 2)
+
+
+@on_virtual_time
+async def test_a_node_that_a_person_adds_in_another_zone_does_not_stop_purchases():
+    fleet = Fleet(a_group(template={"zones": ZONES}, min=2))
+    fleet.cloud.defects["t4"] = [Defect(never_registers=True)]
+    await fleet.begin(a_share("p", 9000, nodeSelector={ZONE: ZONES[2]}), seconds=30)
+
+    fleet.cloud.full_zones.add(ZONES[2])
+    await fleet.cloud.resize("t4", 4)
+    await asyncio.sleep(30)
+    fleet.cloud.full_zones.clear()
+    await asyncio.sleep(HOUR)
+
+    assert fleet.running == ["p"]

@@ -132,7 +132,9 @@ class PurchaseTracker:
             # Wait for a healthy node's result, or the unhealthy ones alone would cause a second purchase.
             if not all(_is_sick(node, group) for node in incomplete):
                 came = [node for node in came if not _is_sick(node, group)]
-        is_over = len(came) >= max(record.machines, 1) or not (group.upcoming or starting)
+        # Someone else may have added some of them, so a pod that needs a zone waits for all that are on their way.
+        have_all_come = len(came) >= max(record.machines, 1) and not self._needs_zone(group, pod)
+        is_over = have_all_come or not (group.upcoming or starting)
         if came:
             return self._judge_nodes(group, record, pod, came, is_over=is_over)
         if record.is_explained and not self._last_node_refuses(group.name, pod):
@@ -147,7 +149,7 @@ class PurchaseTracker:
 
     def _recovered(self, group: NodeGroup, record: BoughtFor, pod: Pod) -> list[Node]:
         """The nodes that earned a second try by being sick. Once well, they show whether that is needed."""
-        if not record.retried or depends_on(self._cluster, pod, zone_keys(group)):
+        if not record.retried or self._needs_zone(group, pod):
             return []
         first = (node for node in self._members(group.name) if record.wanted_at < self._created(node) <= record.after)
         return sorted((node for node in first if _has_started(node) and not _is_sick(node, group)), key=self._created)
@@ -164,8 +166,7 @@ class PurchaseTracker:
         if not difference:
             return None
         # Too few machines to be sure of a zone say little about the next. Nor do sick ones, if no other has refused.
-        were_too_few = is_over and (record.is_capped or group.retry_at is not None)
-        missed_zone = were_too_few and depends_on(self._cluster, pod, zone_keys(group))
+        missed_zone = is_over and (record.is_capped or group.no_growth_because) and self._needs_zone(group, pod)
         is_unlucky = missed_zone or (not record.difference and all(_is_sick(node, group) for node in came))
         if is_unlucky and not (record.retried or record.is_stopped):
             machines = 0 if is_over else record.machines - len(came)
@@ -173,6 +174,9 @@ class PurchaseTracker:
         self._remember(came)
         is_explained, machines = self._last_node_refuses(group.name, pod), 0 if is_over else record.machines
         return replace(record, difference=difference, is_explained=is_explained, machines=machines)
+
+    def _needs_zone(self, group: NodeGroup, pod: Pod) -> bool:
+        return depends_on(self._cluster, pod, zone_keys(group))
 
     def _foresee(self, group: NodeGroup, pod: Pod, starting: Sequence[Node]) -> str:
         """A good answer is not worked out again for every plan, since a burst can have thousands of kinds of pods."""

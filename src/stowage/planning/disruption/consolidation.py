@@ -50,6 +50,9 @@ class Consolidation:
         nodes = [node for name in members if (node := cluster.nodes[name]).group in self._groups]
         leaving = Counter(node.group for node in nodes if node.state is NodeState.LEAVING)
         self._bought = bought
+        # Where an ordered machine lands is worked out from the zones' sizes, so those must not change until it has.
+        growing = {each.name for each in fleet.groups if each.upcoming}
+        self._awaiting_zones = growing & {each.group for each in fleet.promises if each.needs_zone}
         # How many nodes each group gains, and how many it can lose before it is at its min.
         self.added = Counter(bought)
         self.spare = Counter({each.name: each.size - leaving[each.name] - each.min for each in fleet.groups})
@@ -226,6 +229,8 @@ class Consolidation:
         if node in self._unbought:
             pinned = (why_pinned(cluster, each.pod) for each in pods)
             return why_node_is_pinned(cluster, node) or next(filter(None, pinned), "")
+        if self.group_of(node).name in self._awaiting_zones:
+            return "its group is growing into a zone that a pod needs"
         if node in fleet.interrupted:
             return "it has a spot interruption notice"
         why = why_node_must_stay(cluster, node) or why_backed_off(fleet, pods)
