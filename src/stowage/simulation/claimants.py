@@ -61,9 +61,9 @@ class Claimants:
         name, is_shared = f"claimant{self._turns}", dice.random() < 0.2
         spec: Object = {"devices": {"requests": [{"name": "gpu", "exactly": self._request()}]}}
         if is_shared:
-            self._create(ROOT, "resourceclaims", name, spec)
+            self._world.create_as_user(ROOT, "resourceclaims", name, spec)
         else:
-            self._create(ROOT, "resourceclaimtemplates", name, {"spec": spec})
+            self._world.create_as_user(ROOT, "resourceclaimtemplates", name, {"spec": spec})
         pod = {
             "schedulerName": "stowage",
             "tolerations": [_TAINT | {"operator": "Exists"}],
@@ -77,11 +77,11 @@ class Claimants:
         if dice.random() < 0.4:
             metadata = {"labels": labels, "annotations": {kubelet.RUN_SECONDS: str(dice.randint(60, 400))}}
             template = {"metadata": metadata, "spec": pod | {"restartPolicy": "Never"}}
-            self._create(BATCH, "jobs", name, {"parallelism": pods, "template": template})
+            self._world.create_as_user(BATCH, "jobs", name, {"parallelism": pods, "template": template})
         else:
             template = {"metadata": {"labels": labels}, "spec": pod}
             spec = {"replicas": pods, "selector": {"matchLabels": labels}, "template": template}
-            self._create(APPS, "deployments", name, spec)
+            self._world.create_as_user(APPS, "deployments", name, spec)
 
     def _request(self) -> Object:
         dice, gpus = self._dice, self._world.cloud.groups[GROUP].gpus
@@ -92,9 +92,6 @@ class Claimants:
             return {"deviceClassName": _NVIDIA_DRIVER}
         selector = {"cel": {"expression": f"device.attributes['{_NVIDIA_DRIVER}'].profile == '{profile}'"}}
         return {"deviceClassName": "mig.nvidia.com", "selectors": [selector]}
-
-    def _create(self, root: str, plural: str, name: str, spec: Object) -> None:
-        self._world.as_user("POST", f"{root}/namespaces/default/{plural}", {"metadata": {"name": name}, "spec": spec})
 
     def _claim_changed(self, change: Change) -> None:
         objects = self._world.server.objects

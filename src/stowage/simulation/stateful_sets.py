@@ -31,15 +31,12 @@ class StatefulSets:
                     self._keep_pod(owner, f"{owner['metadata']['name']}-{ordinal}")
 
     def _keep_pod(self, owner: Object, name: str) -> None:
-        own, template, claims = (
-            owner["metadata"],
-            owner["spec"]["template"],
-            owner["spec"].get("volumeClaimTemplates", ()),
-        )
+        own, template = owner["metadata"], owner["spec"]["template"]
         path = f"/api/v1/namespaces/{own['namespace']}/pods"
         if (pod := self._objects["pods"].get(f"{own['namespace']}/{name}")) is None:
             reference = {"kind": "StatefulSet", "name": own["name"], "uid": own["uid"], "controller": True}
             metadata = template["metadata"] | {"name": name, "ownerReferences": [reference]}
+            claims = owner["spec"].get("volumeClaimTemplates", ())
             volumes = [self._volume(each, own["namespace"], name) for each in claims]
             spec = template["spec"] | ({"volumes": volumes} if volumes else {})
             self._server.request("kube-controller-manager", "POST", path, {"metadata": metadata, "spec": spec})

@@ -36,22 +36,21 @@ class StatefulUsers:
     def _run_database(self, name: str, template: Object) -> None:
         claims = [{"metadata": {"name": "data"}, "spec": _CLAIM}]
         spec = {"replicas": self._dice.randint(1, 3), "template": template, "volumeClaimTemplates": claims}
-        self._create(APPS, "statefulsets", name, spec)
+        self._world.create_as_user(APPS, "statefulsets", name, spec)
 
     def _deploy_with_a_disk(self, name: str, template: Object) -> None:
         """Other users may scale it, and then its pods share the claim."""
-        self._create("/api/v1", "persistentvolumeclaims", name, _CLAIM)
+        self._world.create_as_user("/api/v1", "persistentvolumeclaims", name, _CLAIM)
         template["spec"]["volumes"] = [{"name": "data", "persistentVolumeClaim": {"claimName": name}}]
         spec = {"replicas": 1, "selector": {"matchLabels": {"app": name}}, "template": template}
-        self._create(APPS, "deployments", name, spec)
+        self._world.create_as_user(APPS, "deployments", name, spec)
 
     def _run_leader_and_workers(self, name: str, template: Object) -> None:
         """A LeaderWorkerSet makes StatefulSets, and labels their pods."""
         template["metadata"]["labels"][LEADER_WORKER_SET] = name
-        self._create(APPS, "statefulsets", name, {"replicas": self._dice.randint(2, 3), "template": template})
-
-    def _create(self, root: str, plural: str, name: str, spec: Object) -> None:
-        self._world.as_user("POST", f"{root}/namespaces/default/{plural}", {"metadata": {"name": name}, "spec": spec})
+        self._world.create_as_user(
+            APPS, "statefulsets", name, {"replicas": self._dice.randint(2, 3), "template": template}
+        )
 
     def _pod_changed(self, change: Change) -> None:
         pod, objects = change.latest, self._world.server.objects

@@ -51,3 +51,6 @@ class World:
 
     def as_user(self, method: str, path: str, body: Object | None = None) -> Object:
         return self.server.request("user", method, path, body)
+
+    def create_as_user(self, root: str, plural: str, name: str, spec: Object) -> None:
+        self.as_user("POST", f"{root}/namespaces/default/{plural}", {"metadata": {"name": name}, "spec": spec})

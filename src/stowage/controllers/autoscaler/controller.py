@@ -221,9 +221,8 @@ class Autoscaler(SingletonController):
             return
         served = [pod for on_node in pods.values() for pod in on_node]
         added = Counter({each.group: len(each.nodes) for each in plan.scale_ups})
-        self._purchases.record(
-            scale_up.group, served, count, is_capped=needs_zone and not may_grow(fleet, group, added)
-        )
+        is_capped = needs_zone and not may_grow(fleet, group, added)
+        self._purchases.record(scale_up.group, served, count, is_capped=is_capped)
         self._decisions.bought(fleet, scale_up.group, count, served)
         note = f"Group {scale_up.group} grows from {size} to {size + count}, for {counted(len(served), 'pod')}."
         for pod in served:

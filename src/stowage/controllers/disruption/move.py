@@ -330,7 +330,8 @@ class PodMove:
                 raise MustWait(f"{pod.key} is not ready")
             if found and self.safety:
                 self.safety.wait_until_available(pod)
-        elif not self.job.status.pod_ref:  # Or it was bound under an earlier leader, and has gone since.
+        # A job that names a replacement saw it bound under an earlier leader, and that pod has gone since.
+        elif not self.job.status.pod_ref:
             if self._clock.now() >= self._replaced_by:
                 raise EndsEarly(None, "no replacement has taken the room that is held for it")
             raise MustWait("its replacement has not been bound")

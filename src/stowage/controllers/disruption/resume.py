@@ -23,13 +23,10 @@ def hold_room_again(cache: ClusterCache, moves: Sequence[PodMove], replacements:
     for move, record in begun:
         if not move.job.source.holds_room or move.replacement or move.job.status.pod_ref:
             continue
-        alike, preferred = (
-            (each.pod for each in cache.pods.values() if move.is_alike(each.pod)),
-            move.job.status.node_name,
-        )
+        preferred = move.job.status.node_name
         if victim := move.victim:
             reserve_destination(cache.cluster, victim, now, preferred)
-        elif sibling := next(alike, None):
+        elif sibling := next((each.pod for each in cache.pods.values() if move.is_alike(each.pod)), None):
             evicted, accounts = replace(sibling, uid=record.uid, terminating=False), cache.cluster.accounts
             # If an earlier leader found no room to hold, others may have taken the pod's place in its quota.
             with accounts.limiting_to_max([evicted]), accounts.ignoring_leaving():

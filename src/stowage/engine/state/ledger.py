@@ -191,6 +191,7 @@ class Ledger:
 
     def _take_views(self) -> None:
         self.tables = arrays.Tables(self.nodes, self.free, self.cards)
+        # A row of records is cleared far quicker as plain integers.
         self._as_integers = self.allocatable, self.free, self.cards.view(np.int64), self.nodes[:, None].view(np.int64)
         self._ranks: arrays.Integers = self.nodes["rank"]
         # One cell is read and written several times quicker through a memoryview than through NumPy.
