@@ -34,6 +34,11 @@ class Timers(Generic[Key]):
         """On the event loop's clock."""
         return min((handle.when() for handle in self._handles.values()), default=math.inf)
 
+    def seconds_until(self, key: Key) -> float:
+        """0 if the key has no timer."""
+        handle = self._handles.get(key)
+        return max(handle.when() - asyncio.get_running_loop().time(), 0.0) if handle else 0.0
+
     def __contains__(self, key: Key) -> bool:
         return key in self._handles
 

@@ -193,7 +193,7 @@ class Scheduler(SingletonController):
                 log.exception("idle quota could not be lent")
 
     def _try(self, pod: Pod, was_refused: bool) -> None:
-        if not self._is_waiting(pod.uid):
+        if not self._may_bind(pod.uid):
             self._queue.scheduled(pod)
             return
         if pod.batch.gang:
@@ -217,7 +217,9 @@ class Scheduler(SingletonController):
         names = gang_group_of(gang, list(filter(None, map(cluster.gang_of, samples))))
         members = (uid for name in names for uid in cache.gangs.get(name, ()))
         pods, key = [cache.pods[uid].pod for uid in members if self._is_waiting(uid)], ("gang", *names)
-        if self._large_gangs.is_deciding(key) or self._is_backed_off(key):
+        if retry := max((self._bind_retries.seconds_until(pod.uid) for pod in pods), default=0):
+            self._activations.set(key, retry)
+        if retry or self._large_gangs.is_deciding(key) or self._is_backed_off(key):
             for pod in pods:
                 self._queue.add_unschedulable(pod, Change(0), key=key)
             return
@@ -267,6 +269,10 @@ class Scheduler(SingletonController):
             return False
         return self._is_ours(record) and not self._cache.is_binding(uid)
 
+    def _may_bind(self, uid: str) -> bool:
+        """After a failed bind a pod is queued again when its back-off ends. Nothing else may bring that forward."""
+        return self._is_waiting(uid) and uid not in self._bind_retries
+
     def _decide(self, pods: Sequence[Pod], units: Sequence[Unit], *, only_free_room: bool = False) -> Outcome:
         """Act on what is placed or nominated. The caller queues those that wait."""
         cluster = self._cluster
@@ -301,7 +307,7 @@ class Scheduler(SingletonController):
         if self._is_backed_off(_LENDING):
             return
         began, self._may_lend = self.clock.monotonic(), False
-        for placement in lend_unused_quota(self._cluster, lambda pod: self._is_waiting(pod.uid)):
+        for placement in lend_unused_quota(self._cluster, lambda pod: self._may_bind(pod.uid)):
             self._queue.scheduled(placement.pod)
             self._kept_places[placement.pod.uid] = placement
             self._bind(placement)
