@@ -20,6 +20,7 @@ from stowage.simulation.history import play
 from stowage.simulation.loop import seldom_collecting
 
 MOST_SEEDS = 500
+_PREEMPTION_POLICY = "engine.preemption_policy.PreemptionPolicy"
 Bug = Callable[[], AbstractContextManager[object]]
 
 
@@ -122,6 +123,8 @@ BUGS: dict[str, Bug] = {
     "A pod that runs to completion is moved": _moving_jobs,
     "A pod of a LeaderWorkerSet is moved": _moving_groups,
     "A pod is bound before its volumes are made": _skipping("controllers.scheduler.volume_binding._until_bound"),
+    "A team takes room back beyond its min": _answering(True, f"{_PREEMPTION_POLICY}._is_within_min"),
+    "A team never takes room back": _answering([], f"{_PREEMPTION_POLICY}._find_debts"),
     "A purchase that did not help is repeated": _answering(
         None, "controllers.autoscaler.purchase_tracker.PurchaseTracker.record"
     ),

@@ -15,8 +15,9 @@ from stowage.simulation.scenario import QUOTA_LABEL, REPAIR_SECONDS
 from stowage.simulation.world import World
 
 TAINT, NOTICE = "stowage.dev/leaving", "aws-node-termination-handler/spot-itn"
+PREEMPTED = "PreemptionByScheduler"
 # How long Stowage may go on acting for a pod that has stopped waiting, since its view may be that stale.
-_STALE_SECONDS = 180.0
+STALE_SECONDS = 180.0
 
 
 class Violation(NamedTuple):
@@ -46,6 +47,18 @@ def memory_used(pods: Iterable[Object]) -> Counter[str]:
 
 def limits_of(pod: Object) -> dict[str, int]:
     return {name: int(amount) for name, amount in pod["spec"]["containers"][0]["resources"]["limits"].items()}
+
+
+def team_of(pod: Object) -> str:
+    return str(pod["metadata"]["labels"].get(QUOTA_LABEL, ""))
+
+
+def is_pending(pod: Object) -> bool:
+    return is_active(pod) and not pod["spec"].get("nodeName")
+
+
+def disruption_causes(pod: Object) -> set[str]:
+    return {each.get("reason") for each in pod["status"].get("conditions", ()) if each["type"] == "DisruptionTarget"}
 
 
 def has_taint(node: Object | None, key: str = TAINT) -> bool:
@@ -83,25 +96,26 @@ class Auditor:
         ]
 
     def quota_left(self, pod: Object) -> float:
-        """How many more GPUs the pod's team may have. A share counts as its part of the card."""
-        team = pod["metadata"]["labels"].get(QUOTA_LABEL)
-        if not (quota := self._objects["elasticquotas"].get(f"default/{team}")):
-            return float("inf")
-        members = (
-            each for each in self._objects["pods"].values() if each["metadata"]["labels"].get(QUOTA_LABEL) == team
-        )
+        """How many more GPUs the pod's team may have."""
+        team = team_of(pod)
+        return float(self.quota(team, "max") - self.gpus_used(team)) if team else float("inf")
+
+    def quota(self, team: str, bound: str) -> int:
+        return int(self._objects["elasticquotas"][f"default/{team}"]["spec"][bound][hami.GPU])
+
+    def gpus_used(self, team: str) -> Fraction:
+        """A share counts as its part of the card. The team "" has all pods that are in no other."""
+        members = (each for each in self._objects["pods"].values() if team_of(each) == team)
         used = memory_used(filter(is_active, members))
         cards = {card: memory for node in self._objects["nodes"].values() for card, memory in cards_of(node).items()}
-        parts = (Fraction(memory, cards[card]) for card, memory in used.items() if card in cards)
-        return float(int(quota["spec"]["max"][hami.GPU]) - sum(parts))
+        return sum((Fraction(memory, cards[card]) for card, memory in used.items() if card in cards), Fraction())
 
     def _pod_changed(self, change: Change) -> None:
         before, after, now = change.before, change.after, self._world.loop.time()
         self.last_change = now
-        is_pending = after is not None and is_active(after) and not after["spec"].get("nodeName")
-        uid = change.latest["metadata"]["uid"]
-        if is_pending or self._wanted_until.get(uid, 0) > now:
-            self._wanted_until[uid] = float("inf") if is_pending else now
+        waits, uid = after is not None and is_pending(after), change.latest["metadata"]["uid"]
+        if waits or self._wanted_until.get(uid, 0) > now:
+            self._wanted_until[uid] = float("inf") if waits else now
         if after and change.subresource == "binding":
             self._check_binding(after)
         elif before and is_active(before) and not (after and is_active(after)) and change.actor.startswith("stowage"):
@@ -119,10 +133,7 @@ class Auditor:
 
     def _check_removal(self, pod: Object, change: Change) -> None:
         """A pod is evicted, and so within its budget, unless it is preempted or its gang has timed out."""
-        causes = {
-            each.get("reason") for each in pod["status"].get("conditions", ()) if each["type"] == "DisruptionTarget"
-        }
-        if change.subresource != "eviction" and causes.isdisjoint(("PreemptionByScheduler", "GangTimeout")):
+        if change.subresource != "eviction" and disruption_causes(pod).isdisjoint((PREEMPTED, "GangTimeout")):
             self.report(
                 "no disruption budget is ignored", f"{change.key} was deleted outright", pod["metadata"]["name"]
             )
@@ -161,7 +172,7 @@ class Auditor:
     def _is_dead(self, node: str) -> bool:
         """A replica's clock may be half a minute fast."""
         now, (since, until) = self._world.loop.time(), self._down.get(node, (0.0, 0.0))
-        return until > now - _STALE_SECONDS and min(until, now) - since >= REPAIR_SECONDS - 31
+        return until > now - STALE_SECONDS and min(until, now) - since >= REPAIR_SECONDS - 31
 
     def _cloud_asked(self, request: Request) -> None:
         self.last_change = self._world.loop.time()
@@ -194,7 +205,7 @@ class Auditor:
             )
         if target > next(each["max"] for each in config["nodeGroups"] if each["name"] == group):
             self.report("no limit is broken", f"{group} grows to {target}, which is over its max", "cloud")
-        unseen = sum(at > now - _STALE_SECONDS for at in world.cloud.added_by_hand.values())
+        unseen = sum(at > now - STALE_SECONDS for at in world.cloud.added_by_hand.values())
         ours = sum(map(world.cloud.target, world.cloud.groups)) + more - unseen
         if ours > config["autoscaler"]["limits"].get("nodes", ours):
             self.report("no limit is broken", f"the groups grow to {ours} nodes", "cloud")
@@ -205,7 +216,7 @@ class Auditor:
         )
         sound = (node for node in sound if not has_all_its_slices(world, node))
         starting = more + sum(not cards_of(self._objects["nodes"].get(node, {"metadata": {}})) for node in sound)
-        wanting = sum(until > now - _STALE_SECONDS for until in self._wanted_until.values())
+        wanting = sum(until > now - STALE_SECONDS for until in self._wanted_until.values())
         wanting += sum(each["spec"]["replicas"] for each in self._objects["capacitybuffers"].values())
         # A group that spans zones may have to fill others before it gets to the one that a pod needs.
         spare = sum(each.max if each.zones else each.min for each in world.cloud.groups.values())

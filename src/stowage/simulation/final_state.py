@@ -1,7 +1,6 @@
 """What must hold once the faults have stopped and the cluster has come to rest."""
 
 import json
-from collections import Counter
 from collections.abc import Iterator
 from itertools import starmap
 
@@ -15,16 +14,16 @@ from stowage.report.documents import Plan
 from stowage.report.results import plan_document
 from stowage.simulation import tenant
 from stowage.simulation.api_server import is_active, is_ready
-from stowage.simulation.auditor import Auditor, Violation, cards_of, has_taint, limits_of, memory_used
+from stowage.simulation.auditor import Auditor, Violation, cards_of, has_taint, is_pending, limits_of, team_of
 from stowage.simulation.claimants import unsettled_claims
 from stowage.simulation.connection import Connection
-from stowage.simulation.machines import ZONE
+from stowage.simulation.free_room import copies_on_cards, copies_that_fit
 from stowage.simulation.move_auditor import SURGED, failed_cards
 from stowage.simulation.node import hami
 from stowage.simulation.patches import Object
 from stowage.simulation.pools import may_stay_pending
-from stowage.simulation.scenario import GANG_MINIMUM, GANG_NAME, QUOTA_LABEL
-from stowage.simulation.volumes import volume_zones
+from stowage.simulation.preemption_auditor import missed_preemptions
+from stowage.simulation.scenario import GANG_MINIMUM, GANG_NAME
 from stowage.simulation.workloads import controller_of
 from stowage.simulation.world import World
 from stowage.state.loader import Loader
@@ -50,6 +49,7 @@ async def unsettled(world: World, auditor: Auditor, *, is_last: bool) -> list[Vi
     if not (leader := world.leader) or not (manager := leader.view.manager):
         return [Violation("a replica leads", "none does", ())]
     found = [*_leftovers(world), *_pending_pods(world, auditor), *starmap(Violation, unsettled_claims(world))]
+    found += missed_preemptions(world, auditor, _pods_of_users(world))
     # A gang that starves holds room on purpose, now and then.
     holds = (each for each in manager.cache.cluster.holds.values() if each.purpose not in ("Reservation", "Starvation"))
     found += (Violation("no hold is left", each.id, (each.placement.pod.name,)) for each in holds)
@@ -107,62 +107,27 @@ def _leftovers(world: World) -> Iterator[Violation]:
 
 def _pending_pods(world: World, auditor: Auditor) -> Iterator[Violation]:
     pods = [each for each in _pods_of_users(world) if "resourceClaims" not in each["spec"]]
-    for pod in (each for each in pods if is_active(each) and not each["spec"].get("nodeName")):
+    for pod in filter(is_pending, pods):
         annotations, name = pod["metadata"].get("annotations", {}), pod["metadata"]["name"]
         together = int(annotations.get(GANG_MINIMUM, 1))
         if job := world.server.objects["jobs"].get(f"{pod['metadata']['namespace']}/{controller_of(pod).get('name')}"):
             together = max(together - job.get("status", {}).get("succeeded", 0), 1)
         is_excused = may_stay_pending(pod) or _shares_with_a_waiting_team(world, auditor, pod)
-        fits = 0 if is_excused else sum(_copies_that_fit(world, auditor, pod))
+        fits = 0 if is_excused else sum(copies_that_fit(world, auditor, pod))
         if min(fits, auditor.quota_left(pod) // limits_of(pod)[hami.GPU]) >= together:
             yield Violation("every pod that fits runs", f"{name} is pending, with room for {fits}", (name, "cloud"))
 
 
 def _shares_with_a_waiting_team(world: World, auditor: Auditor, pod: Object) -> bool:
     """Another team's share is kept for its lone pod that would fit once others have ended."""
-    if not (team := pod["metadata"]["labels"].get(QUOTA_LABEL)):
+    if not (team := team_of(pod)):
         return False
-    waiting = (each for each in _pods_of_users(world) if is_active(each) and not each["spec"].get("nodeName"))
+    waiting = filter(is_pending, _pods_of_users(world))
     nodes = world.server.objects["nodes"].values()
     return any(
-        each["metadata"]["labels"].get(QUOTA_LABEL, team) != team
+        team_of(each) not in ("", team)
         and GANG_NAME not in each["metadata"].get("annotations", {})
         and auditor.quota_left(each) > 0
-        and any(_copies(each, [(it, 0) for it in cards_of(node).values()]) for node in nodes)
+        and any(copies_on_cards(each, [(it, 0) for it in cards_of(node).values()]) for node in nodes)
         for each in waiting
     )
-
-
-def _copies_that_fit(world: World, auditor: Auditor, pod: Object) -> Iterator[int]:
-    """On each node, and on each machine that could still be bought."""
-    config, cloud, zones = json.loads(world.file.text), world.cloud, volume_zones(world, pod)
-    for name, node in world.server.objects["nodes"].items():
-        if zones - {node["metadata"]["labels"].get(ZONE)}:
-            continue
-        used = memory_used(neighbours := auditor.pods_on(name))
-        cpus = int(node["status"]["allocatable"]["cpu"].removesuffix("m")) // 1000 - len(neighbours)
-        yield min(_copies(pod, [(memory, used[card]) for card, memory in cards_of(node).items()]), cpus)
-    allowed = config["autoscaler"]["limits"].get("nodes", 1000) - sum(map(cloud.target, cloud.groups))
-    for group in (each for each in config["nodeGroups"] if "driver" not in each["template"]["gpus"]):
-        gpus, machines = group["template"]["gpus"], max(min(group["max"] - cloud.target(group["name"]), allowed), 0)
-        if zones:  # The cloud may fill each other zone before it gets to the volume's.
-            is_in_reach = zones.issubset(group["template"].get("zones", ()))
-            machines = int(is_in_reach and machines >= _machines_to_reach(world, group["name"], min(zones)))
-        if each := min(_copies(pod, [(gpus["memoryMiB"], 0)] * gpus["count"]), group["template"]["allocatable"]["cpu"]):
-            allowed -= machines
-            yield each * machines
-
-
-def _machines_to_reach(world: World, group: str, zone: str) -> int:
-    """The most that a cloud which grows its emptiest zone must add for one to be in this zone."""
-    nodes = (world.server.objects["nodes"].get(name, {"metadata": {"labels": {}}}) for name in world.cloud.nodes(group))
-    counts = Counter(node["metadata"]["labels"].get(ZONE) for node in nodes)
-    return 1 + sum(max(counts[zone] + 1 - counts[each], 0) for each in world.cloud.groups[group].zones if each != zone)
-
-
-def _copies(pod: Object, cards: list[tuple[int, int]]) -> int:
-    """Each card is its MiB, and those that are used."""
-    limits = limits_of(pod)
-    if hami.MEMORY in limits:
-        return sum((memory - used) // limits[hami.MEMORY] for memory, used in cards)
-    return sum(not used for _, used in cards) // limits[hami.GPU]

@@ -21,7 +21,9 @@ from stowage.simulation.loop import VirtualLoop
 from stowage.simulation.move_auditor import MoveAuditor
 from stowage.simulation.node.plugin import REAL_REQUESTS_PER_SECOND
 from stowage.simulation.pools import OddPools, with_odd_pools
-from stowage.simulation.scenario import Users, random_config
+from stowage.simulation.preemption_auditor import PreemptionAuditor
+from stowage.simulation.request_auditor import RequestAuditor
+from stowage.simulation.scenario import Users, crowded, random_config
 from stowage.simulation.stateful_users import StatefulUsers
 from stowage.simulation.story import Story
 from stowage.simulation.tenant import Tenant
@@ -65,7 +67,7 @@ class _History:
         self._seed, self._loop = seed, loop
         self._dice = {
             part: random.Random(f"{seed} {part}")
-            for part in ("fleet", "network", "users", "faults", "pools", "claims", "tenant", "volumes")
+            for part in ("fleet", "network", "users", "faults", "pools", "claims", "tenant", "volumes", "crowding")
         }
 
     async def play(self) -> Outcome:
@@ -74,6 +76,8 @@ class _History:
         config = with_odd_pools(config, self._dice["pools"]) if has_odd_pools else config
         has_a_driver = not has_odd_pools and self._dice["claims"].random() < 0.25
         config = with_a_driver(config, self._dice["claims"]) if has_a_driver else config
+        is_crowded = self._dice["crowding"].random() < 0.05
+        config = crowded(config, self._dice["crowding"]) if is_crowded else config
         world = self._world = World(json.dumps(config), self._dice["network"])
         world.cloud.boot_seconds, world.cloud.register_seconds = dice.uniform(20, 100), dice.uniform(1, 20)
         kubelet = world.kubelet
@@ -85,6 +89,8 @@ class _History:
         kubelet.plugin_requests_per_second = REAL_REQUESTS_PER_SECOND
         self._auditor, self._faults = Auditor(world), DisruptionFaults(world, self._dice["faults"])
         MoveAuditor(world, self._auditor.report)
+        PreemptionAuditor(world, self._auditor)
+        RequestAuditor(world, self._auditor.report)
         # Zones come with odd pools, and volumes matter most where there are zones.
         has_volumes = self._dice["volumes"].random() < (0.4 if has_odd_pools else 0.1)
         others: list[tuple[bool, _NewActor, str]] = [
@@ -96,8 +102,8 @@ class _History:
         self._others = [new(world, self._dice[part], self._auditor.report) for is_in, new, part in others if is_in]
         with self._listening_to_logs():
             await world.start()
-            users = Users(world, self._dice["users"])
-            for _ in range(dice.randint(1, 3)):
+            users = Users(world, self._dice["users"], is_crowded=is_crowded)
+            for _ in range(dice.randint(1, 3) + 2 * is_crowded):
                 users.start_something()
             await (self._follow_the_first_plan() if dice.random() < 0.5 else self._start_replicas())
             await self._live_through_faults(users)

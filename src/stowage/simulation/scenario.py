@@ -20,6 +20,7 @@ _DEPLOYMENTS = f"{APPS}/namespaces/default/deployments"
 REPAIR_SECONDS = 180.0
 _STRATEGIES: list[Object] = [*[{}] * 7, *[{"type": "Recreate"}] * 2, {"rollingUpdate": {"maxSurge": 0}}]
 _TEAMS = "red", "blue"
+_HIGH_PRIORITY_RATE = 0.15
 
 
 def random_config(dice: random.Random) -> Object:
@@ -39,6 +40,14 @@ def random_config(dice: random.Random) -> Object:
         "cloud": {"provider": "sandbox"},
         "nodeGroups": groups,
     }
+
+
+def crowded(config: Object, dice: random.Random) -> Object:
+    """A fleet that soon cannot grow, so that teams and priorities compete for it."""
+    config["autoscaler"]["limits"] = {
+        "nodes": max(sum(each["min"] for each in config["nodeGroups"]), dice.randint(2, 3))
+    }
+    return config
 
 
 def changed_config(dice: random.Random, text: str) -> str:
@@ -61,7 +70,14 @@ def _random_group(dice: random.Random, name: str) -> Object:
     }
 
 
-def random_template(dice: random.Random, name: str, memory: int = 0, *, has_teams: bool = False) -> Object:
+def random_template(
+    dice: random.Random,
+    name: str,
+    memory: int = 0,
+    *,
+    has_teams: bool = False,
+    high_priority_rate: float = _HIGH_PRIORITY_RATE,
+) -> Object:
     share = {hami.GPU: "1", hami.MEMORY: str(dice.choice([2000, 4000, 6000, 7000, 9000, 12000, 20000]))}
     limits = dice.choice([share, share, share, {hami.GPU: "1"}, {hami.GPU: "1"}, {hami.GPU: "2"}]) | {"cpu": "1"}
     if memory:
@@ -77,16 +93,17 @@ def random_template(dice: random.Random, name: str, memory: int = 0, *, has_team
     }
     return {
         "metadata": {"labels": labels},
-        "spec": spec | ({"priorityClassName": "high"} if dice.random() < 0.15 else {}),
+        "spec": spec | ({"priorityClassName": "high"} if dice.random() < high_priority_rate else {}),
     }
 
 
 class Users:
     """People who start, scale, change and delete their workloads at random."""
 
-    def __init__(self, world: World, dice: random.Random) -> None:
+    def __init__(self, world: World, dice: random.Random, *, is_crowded: bool) -> None:
         self._world, self._dice, self._serials = world, dice, count(1)
-        self._has_teams = dice.random() < 0.3
+        self._has_teams = dice.random() < 0.3 or is_crowded
+        self._high_priority_rate = 0.4 if is_crowded else _HIGH_PRIORITY_RATE
         world.as_user(
             "POST", "/apis/scheduling.k8s.io/v1/priorityclasses", {"metadata": {"name": "high"}, "value": 100}
         )
@@ -172,4 +189,6 @@ class Users:
         self._world.as_user("DELETE", path)
 
     def _template(self, name: str, memory: int = 0) -> Object:
-        return random_template(self._dice, name, memory, has_teams=self._has_teams)
+        return random_template(
+            self._dice, name, memory, has_teams=self._has_teams, high_priority_rate=self._high_priority_rate
+        )

@@ -5,6 +5,7 @@ import random
 from contextvars import Context
 from itertools import count
 
+from stowage.model.signal import Signal
 from stowage.simulation.api_server import ApiServer
 from stowage.simulation.cloud import SimulatedCloud
 from stowage.simulation.connection import Connection
@@ -31,6 +32,7 @@ class World:
         self.kubelet = Kubelet(nodes, self.cloud.runs_hami, self.clock)
         self.story = Story(self.server, self.cloud, self.clock)
         self.replicas: list[Replica] = []
+        self.replica_started: Signal[Replica] = Signal()
         self._serials = count(1)
         Workloads(self.server)
         StatefulSets(self.server)
@@ -44,6 +46,7 @@ class World:
     def start_replica(self, namespace: str = NAMESPACE) -> None:
         name = f"stowage-{next(self._serials)}"
         self.replicas.append(Context().run(Replica, name, self.server, self.cloud, self.file, self.dice, namespace))
+        self.replica_started(self.replicas[-1])
 
     @property
     def leader(self) -> Replica | None:

@@ -1,0 +1,33 @@
+"""That a replica whose requests fail, or change nothing, backs off instead of flooding the API server or the cloud."""
+
+from collections import defaultdict, deque
+from collections.abc import Callable
+
+from stowage.simulation.replica import Replica
+from stowage.simulation.world import World
+
+# No object needs this many requests of one kind within this time. A retry loop that does not wait sends far more.
+_MOST_REQUESTS, _WINDOW_SECONDS = 60, 10.0
+
+
+class RequestAuditor:
+    def __init__(self, world: World, report: Callable[..., None]) -> None:
+        self._loop, self._report = world.loop, report
+        # By replica and request, when the latest were sent.
+        self._sent: defaultdict[tuple[str, str], deque[float]] = defaultdict(lambda: deque(maxlen=_MOST_REQUESTS))
+        world.replica_started.connect(self._watch)
+
+    def _watch(self, replica: Replica) -> None:
+        replica.network.interceptors.append(lambda method, path, _: self._count(replica.name, f"{method} {path}"))
+        replica.cloud_interceptors.append(lambda call, _: self._count(replica.name, f"cloud {call}"))
+
+    def _count(self, replica: str, request: str) -> None:
+        if request.endswith("/events"):  # Those about all objects are posted to one path.
+            return
+        sent, now = self._sent[replica, request], self._loop.time()
+        sent.append(now)
+        if len(sent) == _MOST_REQUESTS and now - sent[0] < _WINDOW_SECONDS:
+            detail = f"{replica} sends {request} {_MOST_REQUESTS} times in {now - sent[0]:.1f} s"
+            name = request.removesuffix("/status").removesuffix("/binding").rpartition("/")[2]
+            self._report("requests are not repeated without a pause", detail, name)
+            sent.clear()
