@@ -18,6 +18,8 @@ from stowage.model.errors import ClusterError
 from stowage.state.collection import Update
 
 _RETRY_SECONDS = 1.0
+# The permission or the namespace is missing, which no retry cures.
+_BADLY_INSTALLED = HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND
 
 
 class StateStore:
@@ -70,15 +72,22 @@ class StateStore:
             self._restore(replace(stored.read_state(await self._config_map.read()), config=config_text))
             if not self._manager.dry_run and (config_text or self._state.stored.groups):
                 await self._untaint_nodes_of_removed_groups()
-                await self.save()
+                await self._save_unless_refused()
         except ClusterError as error:
-            if not self._is_ours:
-                warn_once(error.one_line)
-                return True
-            if not isinstance(error, ApiError) or error.status in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND):
+            if self._is_ours and (not isinstance(error, ApiError) or error.status in _BADLY_INSTALLED):
                 raise
-            return False
+            warn_once(error.one_line)
+            return not self._is_ours
         return True
+
+    async def _save_unless_refused(self) -> None:
+        """Scheduling must not wait for an admission webhook to allow this. A purchase is saved first in any case."""
+        try:
+            await self.save()
+        except ApiError as error:
+            if error.conflict or error.status in _BADLY_INSTALLED:
+                raise
+            warn_once(error.one_line)
 
     async def _untaint_nodes_of_removed_groups(self) -> None:
         """A group may have left the configuration in the middle of a drain."""
