@@ -125,6 +125,7 @@ BUGS: dict[str, Bug] = {
     "A pod is bound before its volumes are made": _skipping("controllers.scheduler.volume_binding._until_bound"),
     "A team takes room back beyond its min": _answering(True, f"{_PREEMPTION_POLICY}._is_within_min"),
     "A team never takes room back": _answering([], f"{_PREEMPTION_POLICY}._find_debts"),
+    "A failed bind is tried again at once": lambda: _replaced(0.0, "controllers.scheduler.controller._FIRST_BACKOFF"),
     "A purchase that did not help is repeated": _answering(
         None, "controllers.autoscaler.purchase_tracker.PurchaseTracker.record"
     ),

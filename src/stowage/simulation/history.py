@@ -12,6 +12,7 @@ import structlog
 from structlog.typing import EventDict
 
 from stowage.logs import warn_once
+from stowage.simulation.admission_policy import AdmissionPolicy
 from stowage.simulation.auditor import Auditor, Violation
 from stowage.simulation.claimants import Claimants, with_a_driver
 from stowage.simulation.disruption_faults import DisruptionFaults
@@ -30,6 +31,7 @@ from stowage.simulation.tenant import Tenant
 from stowage.simulation.world import World
 
 LEAST_FAULTS, LEAST_SECONDS = 10, 1800.0
+_PARTS = "fleet", "network", "users", "faults", "pools", "claims", "tenant", "volumes", "crowding", "policy"
 _BINDING_SECONDS = 25.0
 _MOST_CALLBACKS_AT_ONCE = 3000
 # How often users act. Many short histories find more in a CPU minute than a few long ones.
@@ -65,10 +67,7 @@ class _History:
     def __init__(self, seed: int, loop: VirtualLoop) -> None:
         # Each part has dice of its own, so that a change to the controllers leaves the workload as it was.
         self._seed, self._loop = seed, loop
-        self._dice = {
-            part: random.Random(f"{seed} {part}")
-            for part in ("fleet", "network", "users", "faults", "pools", "claims", "tenant", "volumes", "crowding")
-        }
+        self._dice = {part: random.Random(f"{seed} {part}") for part in _PARTS}
 
     async def play(self) -> Outcome:
         dice = self._dice["fleet"]
@@ -98,6 +97,7 @@ class _History:
             (self._dice["tenant"].random() < 0.3, Tenant, "tenant"),
             (has_a_driver, Claimants, "claims"),
             (has_volumes, StatefulUsers, "volumes"),
+            (self._dice["policy"].random() < 0.05, AdmissionPolicy, "policy"),
         ]
         self._others = [new(world, self._dice[part], self._auditor.report) for is_in, new, part in others if is_in]
         with self._listening_to_logs():

@@ -8,13 +8,15 @@ from stowage.simulation.world import World
 
 # No object needs this many requests of one kind within this time. A retry loop that does not wait sends far more.
 _MOST_REQUESTS, _WINDOW_SECONDS = 60, 10.0
+# Every pod that is tried on a node writes to its lock.
+_MOST_REQUESTS_FOR_A_NODE = 400
 
 
 class RequestAuditor:
     def __init__(self, world: World, report: Callable[..., None]) -> None:
         self._loop, self._report = world.loop, report
-        # By replica and request, when the latest were sent.
-        self._sent: defaultdict[tuple[str, str], deque[float]] = defaultdict(lambda: deque(maxlen=_MOST_REQUESTS))
+        # By replica and request, when each was sent within the window.
+        self._sent: defaultdict[tuple[str, str], deque[float]] = defaultdict(deque)
         world.replica_started.connect(self._watch)
 
     def _watch(self, replica: Replica) -> None:
@@ -26,8 +28,10 @@ class RequestAuditor:
             return
         sent, now = self._sent[replica, request], self._loop.time()
         sent.append(now)
-        if len(sent) == _MOST_REQUESTS and now - sent[0] < _WINDOW_SECONDS:
-            detail = f"{replica} sends {request} {_MOST_REQUESTS} times in {now - sent[0]:.1f} s"
+        while sent[0] < now - _WINDOW_SECONDS:
+            sent.popleft()
+        if len(sent) > (_MOST_REQUESTS_FOR_A_NODE if "/nodes/" in request else _MOST_REQUESTS):
+            detail = f"{replica} sends {request} {len(sent)} times in {now - sent[0]:.1f} s"
             name = request.removesuffix("/status").removesuffix("/binding").rpartition("/")[2]
             self._report("requests are not repeated without a pause", detail, name)
             sent.clear()

@@ -44,9 +44,8 @@ def random_config(dice: random.Random) -> Object:
 
 def crowded(config: Object, dice: random.Random) -> Object:
     """A fleet that soon cannot grow, so that teams and priorities compete for it."""
-    config["autoscaler"]["limits"] = {
-        "nodes": max(sum(each["min"] for each in config["nodeGroups"]), dice.randint(2, 3))
-    }
+    least = sum(each["min"] for each in config["nodeGroups"])
+    config["autoscaler"]["limits"] = {"nodes": max(least, dice.randint(2, 3))}
     return config
 
 
