@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from contextvars import Context
 
 from stowage.simulation.api_server import Change, is_active
 from stowage.simulation.auditor import (
@@ -20,6 +21,9 @@ from stowage.simulation.node import hami
 from stowage.simulation.patches import Object
 from stowage.simulation.scenario import GANG_NAME
 from stowage.simulation.world import World
+
+# A team may fall below its min by a deletion that was decided first, and lands this much later.
+_LANDING_SECONDS = 60.0
 
 
 class PreemptionAuditor:
@@ -42,13 +46,14 @@ class PreemptionAuditor:
             self._short_until[team] = math.inf if is_short else min(self._short_until.get(team, now), now)
         is_removed = before and is_active(before) and not (after and is_active(after))
         if before and is_removed and change.actor.startswith("stowage") and change.subresource != "eviction":
-            self._check_deletion(before)
+            since = now - STALE_SECONDS
+            waiting = [pod for pod, until in self._pending.values() if until > since]
+            self._world.loop.call_later(_LANDING_SECONDS, self._judge, before, waiting, since, context=Context())
 
-    def _check_deletion(self, victim: Object) -> None:
-        since, name = self._world.loop.time() - STALE_SECONDS, victim["metadata"]["name"]
-        waiting = (pod for pod, until in self._pending.values() if until > since)
+    def _judge(self, victim: Object, waiting: list[Object], since: float) -> None:
         if PREEMPTED in disruption_causes(victim) and not any(self._may_evict(pod, victim, since) for pod in waiting):
-            self._auditor.report("a pod is preempted only by right", f"no pending pod outranks {name}", name)
+            name = victim["metadata"]["name"]
+            self._auditor.report("a pod is preempted only by right", f"no pending pod outranked {name}", name)
 
     def _may_evict(self, pod: Object, victim: Object, since: float) -> bool:
         """Between two teams only their mins count."""
