@@ -4,9 +4,10 @@ import pytest
 
 from stowage.simulation.cloud import Defect
 from stowage.simulation.pools import Operator
-from tests.support.autoscaled_fleet import NEEDS_RDMA, PRODUCT, RDMA, WHOLE, Fleet, configured
+from tests.support.autoscaled_fleet import NEEDS_RDMA, PRODUCT, RDMA, WHOLE, ZONES, Fleet, configured
+from tests.support.batch_objects import members, whole
 from tests.support.builders import a_container, a_deployment, a_group, a_pod, a_share
-from tests.support.objects import with_metadata
+from tests.support.objects import ZONE, with_metadata
 from tests.support.simulated import on_virtual_time
 
 LATE = {  # Situation: (the template, what comes a minute and a half after the node, the pod).
@@ -86,3 +87,25 @@ async def test_a_node_that_has_lost_a_card_is_followed_by_another():
     await fleet.begin(a_pod("p", a_container(gpu=8)))
 
     assert (fleet.running, fleet.cloud.nodes("t4")) == (["p"], ["t4-2"])
+
+
+IN_A_ZONE = {"nodeSelector": {ZONE: ZONES[2]}}
+ZONAL_PURCHASES = {  # Situation: (objects, the machines that are ordered).
+    "a pod that buys nothing fits on a machine of another zone": (
+        [a_pod("p", a_container(gpu=1, cpu=3), **IN_A_ZONE), a_pod("no-gpu", a_container(cpu=3))],
+        3,
+    ),
+    "a gang beside a pod that needs a zone": ([*members("g", 2), whole("p", **IN_A_ZONE)], 3),
+    "a gang that needs a zone": (members("g", 2, **IN_A_ZONE), 6),
+}
+
+
+@pytest.mark.parametrize(("objects", "machines"), ZONAL_PURCHASES.values(), ids=ZONAL_PURCHASES.keys())
+@on_virtual_time
+async def test_as_many_machines_are_ordered_as_make_sure_of_a_zone(objects, machines):
+    fleet = Fleet(a_group(template={"zones": ZONES}))
+
+    await fleet.begin(*objects)
+
+    assert fleet.targets == [machines]
+    assert fleet.running == sorted(fleet.pods)

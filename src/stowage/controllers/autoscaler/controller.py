@@ -209,12 +209,13 @@ class Autoscaler(SingletonController):
                 pods[node].append(pod)
         for placement in (hold.placement for each in plan.headroom for hold in each.holds):
             pods.get(placement.node, []).append(placement.pod)
-        promises = [promise for node, promise in zip(scale_up.nodes, scale_up.promises, strict=True) if pods[node.name]]
+        by_node = dict(zip(pods, scale_up.promises, strict=True))
+        promises = [promise for node, promise in by_node.items() if pods[node]]
         size, needs_zone = scale_up.target - len(scale_up.nodes), any(each.needs_zone for each in promises)
         fleet = self._cache.fleet()
         group = next(each for each in fleet.groups if each.name == scale_up.group)
-        # The cloud may fill other zones before the one that is needed.
-        fillers = sum(not each.pattern for each in scale_up.promises) if needs_zone else 0
+        # The cloud may fill other zones before the one that is needed. A node that got spare pods is counted already.
+        fillers = sum(not (pods[node] or promise.pattern) for node, promise in by_node.items()) if needs_zone else 0
         count = max(len(promises) + fillers, min(group.min, scale_up.target) - size)
         together = count if fillers else sum(bool(pods[node]) for node in pods if node in all_or_none)
         if count <= 0 or not self._order(scale_up.group, count, promises, together):
