@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from stowage.report.documents import Plan
 from stowage.simulation.api_server import Change, is_finished
+from stowage.simulation.auditor import PREEMPTED, Auditor, disruption_causes, team_of
 from stowage.simulation.cloud import Request
 from stowage.simulation.world import World
 
@@ -14,12 +15,14 @@ _SECONDS_BETWEEN_BINDS = 3.0
 
 
 class FirstPlan:
-    def __init__(self, world: World, plan: Plan) -> None:
-        self._world, self._plan = world, plan
+    def __init__(self, world: World, auditor: Auditor, plan: Plan) -> None:
+        self._world, self._auditor, self._plan = world, auditor, plan
         self._old_nodes = set(world.server.objects["nodes"])
         self._requests = {key: str(pod["spec"]["containers"]) for key, pod in world.server.objects["pods"].items()}
         self._priorities = {pod["spec"]["priority"] for pod in world.server.objects["pods"].values()}
         self._bound: list[tuple[str, str]] = []
+        # The pods that were within their team's min when they were bound.
+        self._guaranteed: set[str] = set()
         self._bought: Counter[str] = Counter()
         self._is_outdated, self._last_bind = False, -math.inf
         world.server.changed["pods"].connect(self._pod_changed)
@@ -47,7 +50,11 @@ class FirstPlan:
     def _pod_changed(self, change: Change) -> None:
         # A plan neither foresees that a job will end, nor defragments the pods that it has only just placed.
         self._is_outdated |= is_finished(change.latest) or change.subresource == "eviction"
+        # Nor does it take room back from a team that only its own later placements have made a borrower.
+        self._is_outdated |= change.key in self._guaranteed and PREEMPTED in disruption_causes(change.latest)
         if change.subresource == "binding":
+            if (team := team_of(change.latest)) and self._auditor.gpus_used(team) <= self._auditor.quota(team, "min"):
+                self._guaranteed.add(change.key)
             self._bound.append((change.key, change.latest["spec"]["nodeName"]))
             self._last_bind = self._world.loop.time()
 

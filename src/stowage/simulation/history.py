@@ -119,7 +119,7 @@ class _History:
         """No fault strikes until the nodes that it buys have their pods."""
         world = self._world
         await asyncio.sleep(1)
-        first = FirstPlan(world, plan_of(await snapshot_of(world)))
+        first = FirstPlan(world, self._auditor, plan_of(await snapshot_of(world)))
         await self._start_replicas()
         await asyncio.sleep(world.cloud.boot_seconds + world.cloud.register_seconds + _BINDING_SECONDS)
         await first.until_binds_end()
