@@ -100,6 +100,9 @@ class Auditor:
         team = team_of(pod)
         return float(self.quota(team, "max") - self.gpus_used(team)) if team else float("inf")
 
+    def is_below_min(self, team: str) -> bool:
+        return self.gpus_used(team) < self.quota(team, "min")
+
     def quota(self, team: str, bound: str) -> int:
         return int(self._objects["elasticquotas"][f"default/{team}"]["spec"][bound][hami.GPU])
 

@@ -119,14 +119,17 @@ def _pending_pods(world: World, auditor: Auditor) -> Iterator[Violation]:
 
 
 def _shares_with_a_waiting_team(world: World, auditor: Auditor, pod: Object) -> bool:
-    """Another team's share is kept for its lone pod that would fit once others have ended."""
+    """Another team's share is kept for its pod that would fit once others have ended.
+
+    For a gang that counts only while the team has less than its min.
+    """
     if not (team := team_of(pod)):
         return False
     waiting = filter(is_pending, _pods_of_users(world))
     nodes = world.server.objects["nodes"].values()
     return any(
         team_of(each) not in ("", team)
-        and GANG_NAME not in each["metadata"].get("annotations", {})
+        and (GANG_NAME not in each["metadata"].get("annotations", {}) or auditor.is_below_min(team_of(each)))
         and auditor.quota_left(each) > 0
         and any(copies_on_cards(each, [(it, 0) for it in cards_of(node).values()]) for node in nodes)
         for each in waiting

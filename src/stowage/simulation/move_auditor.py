@@ -49,6 +49,8 @@ class MoveAuditor:
         self._owed: Counter[str] = Counter()
         # By card, when it last failed. It stays here after it has recovered.
         self._failed_at: dict[str, float] = {}
+        # By UID, the cards that a pod was bound to. Its author may rewrite the annotation.
+        self._bound_to: dict[str, str] = {}
         self._models: dict[str, set[str]] = {}
         changed = world.server.changed
         changed["pods"].connect(self._pod_changed)
@@ -94,6 +96,7 @@ class MoveAuditor:
 
     def _check_binding(self, pod: Object) -> None:
         node, name = self._objects["nodes"].get(pod["spec"]["nodeName"]), pod["metadata"]["name"]
+        self._bound_to[pod["metadata"]["uid"]] = _granted(pod)
         for card in failed_cards(node) if node else ():
             if card in _granted(pod) and self._world.loop.time() > self._failed_at[card] + _RACE_SECONDS:
                 self._report("no pod is given a failed card", f"{name} gets {card}", name)
@@ -136,7 +139,7 @@ class MoveAuditor:
             self._report("a pod keeps its model of card", f"{name} goes from {old} to {new}", name)
 
     def _is_broken(self, pod: Object) -> bool:
-        return any(card in _granted(pod) for card in self._failed_at)
+        return any(card in self._bound_to[pod["metadata"]["uid"]] for card in self._failed_at)
 
     def _owner(self, app: str) -> Object:
         key = f"default/{app}"

@@ -42,7 +42,7 @@ class PreemptionAuditor:
         elif before and is_pending(before):
             self._pending[before["metadata"]["uid"]] = before, now
         if team := team_of(change.latest):
-            is_short = self._auditor.gpus_used(team) < self._auditor.quota(team, "min")
+            is_short = self._auditor.is_below_min(team)
             self._short_until[team] = math.inf if is_short else min(self._short_until.get(team, now), now)
         is_removed = before and is_active(before) and not (after and is_active(after))
         if before and is_removed and change.actor.startswith("stowage") and change.subresource != "eviction":

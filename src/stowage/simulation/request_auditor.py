@@ -8,8 +8,8 @@ from stowage.simulation.world import World
 
 # No object needs this many requests of one kind within this time. A retry loop that does not wait sends far more.
 _MOST_REQUESTS, _WINDOW_SECONDS = 60, 10.0
-# Every pod that is tried on a node writes to its lock.
-_MOST_REQUESTS_FOR_A_NODE = 400
+# Every bind that fails on a node may write to its lock, and read the pod that has it. Each backs off by itself.
+_MOST_FOR_A_LOCK = 400
 
 
 class RequestAuditor:
@@ -30,7 +30,8 @@ class RequestAuditor:
         sent.append(now)
         while sent[0] < now - _WINDOW_SECONDS:
             sent.popleft()
-        if len(sent) > (_MOST_REQUESTS_FOR_A_NODE if "/nodes/" in request else _MOST_REQUESTS):
+        is_for_a_lock = "/nodes/" in request or (request.startswith("GET") and "/pods/" in request)
+        if len(sent) > (_MOST_FOR_A_LOCK if is_for_a_lock else _MOST_REQUESTS):
             detail = f"{replica} sends {request} {len(sent)} times in {now - sent[0]:.1f} s"
             name = request.removesuffix("/status").removesuffix("/binding").rpartition("/")[2]
             self._report("requests are not repeated without a pause", detail, name)
